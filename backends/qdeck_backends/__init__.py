@@ -1,0 +1,1 @@
+"""Transports, job scripts, and one folder per scheduler."""

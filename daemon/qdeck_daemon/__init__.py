@@ -1,0 +1,1 @@
+"""The background process that polls clusters and acts on them, and its light client."""

@@ -1,0 +1,1 @@
+"""The shared records, and all that qdeck keeps on disk."""

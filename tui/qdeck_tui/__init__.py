@@ -1,0 +1,1 @@
+"""What people type at: the dashboard and the commands."""
