@@ -1,0 +1,95 @@
+"""A model of the part of cmd.exe, and of the C runtime's argument splitting, that job command lines use."""
+
+import os
+import re
+import subprocess
+import sys
+
+
+def expand(line, environment):
+    """Replaces %NAME%. Outside a batch file an unknown name stays as it is."""
+    known = {name.upper(): value for name, value in environment.items()}
+    result, position = "", 0
+    while found := re.compile(r"%([^%]*)%").search(line, position):
+        if found[1].upper() in known:
+            result += line[position : found.start()] + known[found[1].upper()]
+            position = found.end()
+        else:
+            result += line[position : found.end() - 1]
+            position = found.end() - 1
+    return result + line[position:]
+
+
+def commands(line):
+    """Splits at && and removes carets. Any other live operator means that quoting went wrong."""
+    found, quoted, position = [""], False, 0
+    while position < len(line):
+        character = line[position]
+        position += 1
+        if character == '"':
+            quoted = not quoted
+        elif not quoted and character == "^":
+            character = line[position : position + 1]
+            position += 1
+        elif not quoted and line.startswith("&&", position - 1):
+            found.append("")
+            position += 1
+            continue
+        elif character in "\r\n" or (not quoted and character in "&|<>()"):
+            raise ValueError(f"{character!r} was unexpected at this time.")
+        found[-1] += character
+    return found
+
+
+def arguments(command):
+    """Splits one command as a program built with Microsoft's C runtime does."""
+    found, current, quoted = [], None, False
+    for slashes, quote, other in re.findall(r'(\\*)(")|(\\+|.)', command, re.DOTALL):
+        if quote:
+            current = (current or "") + "\\" * (len(slashes) // 2) + '"' * (len(slashes) % 2)
+            quoted ^= len(slashes) % 2 == 0
+        elif other in " \t" and not quoted:
+            if current is not None:
+                found.append(current)
+            current = None
+        else:
+            current = (current or "") + other
+    return found if current is None else [*found, current]
+
+
+def parse(command_line, environment):
+    """The argument lists that a task's command line runs."""
+    wrapped = re.fullmatch(r'cmd(?:\.exe)? (?:/[ds] |/v:off )*/c "(.*)"', command_line, re.DOTALL)
+    if not wrapped:
+        return [arguments(command_line)]
+    return [arguments(command) for command in commands(expand(wrapped[1], environment))]
+
+
+def local_path(path):
+    if drive := re.match(r"([A-Za-z]):", path):
+        path = f"{os.environ['AZ_BATCH_NODE_MOUNTS_DIR']}/{drive[1].upper()}/{path[2:]}"
+    return path.replace("\\", "/")
+
+
+def run(program, *rest):
+    if program == "cd":
+        os.chdir(local_path(rest[-1]))
+    elif program == "echo":
+        print(*rest, flush=True)
+    elif program == "exit":
+        sys.exit(int(rest[-1]))
+    elif program == "start":
+        started = [word for word in rest if word not in ("", "/b")]
+        subprocess.Popen([local_path(started[0]), *started[1:]])
+    else:
+        return subprocess.call([local_path(program), *rest])
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        for argv in parse(sys.argv[1], os.environ):
+            if status := run(*argv):
+                sys.exit(status)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))

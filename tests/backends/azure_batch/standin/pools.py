@@ -1,0 +1,188 @@
+"""The pool operations."""
+
+import re
+import time
+
+from aiohttp import web
+
+from . import allocator, processes
+from .state import CORES, IMAGES, Pool
+from .wire import ACCOUNT, ID, Refusal, invalid, now, page, reply, seconds, selected
+
+routes = web.RouteTableDef()
+TARGETS = ("targetDedicatedNodes", "targetLowPriorityNodes")
+
+
+def pool_of(request, steady=False):
+    pool = request.app[ACCOUNT].pool(request.match_info["pool"])
+    if request.method != "GET" and pool.state == "deleting":
+        raise Refusal("PoolBeingDeleted")
+    if steady and pool.view["allocationState"] != "steady":
+        raise Refusal("PoolBeingResized")
+    return pool
+
+
+def evaluate(formula):
+    """Understands assignments of whole numbers; the real formula language is far larger."""
+    values = {"TargetDedicatedNodes": 0, "TargetLowPriorityNodes": 0, "NodeDeallocationOption": "requeue"}
+    for statement in filter(str.strip, formula.split(";")):
+        found = re.fullmatch(r"\s*\$(\w+)\s*=\s*(.*\S)\s*", statement, re.DOTALL)
+        if not found:
+            raise Refusal("AutoScalingFormulaSyntaxError", Message=f"Cannot parse {statement.strip()}")
+        if "GetSample" in found[2]:
+            error = {"code": "InsufficientSampleData", "message": "Autoscale evaluation lacks sample data"}
+            return {"timestamp": now(), "error": error}, None
+        values[found[1]] = found[2]
+    run = {"timestamp": now(), "results": ";".join(f"${name}={value}" for name, value in values.items())}
+    return run, dict(zip(TARGETS, map(int, list(values.values())[:2]), strict=True))
+
+
+def _autoscale(pool, formula, interval):
+    if not 300 <= seconds(interval) <= 168 * 3600:
+        raise invalid("autoScaleEvaluationInterval", "The interval must be from 5 minutes to 168 hours")
+    run, targets = evaluate(formula)
+    pool.view.update(targets or {}, enableAutoScale=True, autoScaleFormula=formula, autoScaleRun=run)
+    pool.view["autoScaleEvaluationInterval"] = interval
+
+
+def _check(account, body):
+    if not ID.match(body["id"]):
+        raise invalid("id", "The id may hold at most 64 letters, digits, hyphens and underscores")
+    if body["id"].lower() in account.pools:
+        raise Refusal("PoolExists")
+    if len(account.pools) >= account.pool_quota:
+        raise Refusal("PoolQuotaReached")
+    if body["vmSize"].lower() not in CORES:
+        raise invalid("vmSize", "The size is not offered in this region")
+    if body.get("taskSlotsPerNode", 1) > min(4 * CORES[body["vmSize"].lower()], 256):
+        raise invalid("taskSlotsPerNode", "The value may be at most four times the node's cores")
+    machine = body["virtualMachineConfiguration"]
+    if not any(
+        all(machine[key] == known[key] for key in ("imageReference", "nodeAgentSKUId")) for known in IMAGES
+    ):
+        raise invalid("imageReference", "The image does not match the node agent")
+    if body.get("enableAutoScale") and any(target in body for target in TARGETS):
+        raise invalid("targetDedicatedNodes", "A target cannot be set together with autoscale")
+    for reference in body.get("applicationPackageReferences", []):
+        if processes.package_folder(account, reference) is None:
+            raise Refusal("InvalidApplicationPackageReferences", Package=reference["applicationId"])
+
+
+@routes.get("/supportedimages")
+async def list_images(request):
+    return page(request, IMAGES, key=lambda image: image["imageReference"]["offer"])
+
+
+@routes.get("/pools")
+async def list_pools(request):
+    return page(request, [pool.view for pool in request.app[ACCOUNT].pools.values()])
+
+
+@routes.get("/pools/{pool}")
+async def get_pool(request):
+    return reply(selected(request, pool_of(request).view))
+
+
+def create(account, body):
+    _check(account, body)
+    defaults = {
+        **dict.fromkeys([*TARGETS, "currentDedicatedNodes", "currentLowPriorityNodes"], 0),
+        "enableAutoScale": False,
+        "enableInterNodeCommunication": False,
+        "taskSlotsPerNode": 1,
+        "resizeTimeout": "PT15M",
+        "creationTime": now(),
+    }
+    pool = Pool({**defaults, **body, "vmSize": body["vmSize"].lower()})
+    pool.mounts = [mount["azureFileShareConfiguration"] for mount in body.get("mountConfiguration", [])]
+    if pool.mounts:
+        hidden = [{**mount, "accountKey": ""} for mount in pool.mounts]
+        pool.view["mountConfiguration"] = [{"azureFileShareConfiguration": mount} for mount in hidden]
+    if "userAccounts" in body:
+        pool.view["userAccounts"] = [{"name": user["name"], "password": ""} for user in body["userAccounts"]]
+    if body.get("enableAutoScale"):
+        _autoscale(pool, body["autoScaleFormula"], body.get("autoScaleEvaluationInterval", "PT15M"))
+    pool.enter("active")
+    account.pools[pool.id.lower()] = pool
+    allocator.begin_resize(account, pool)
+
+
+@routes.post("/pools")
+async def create_pool(request):
+    create(request.app[ACCOUNT], await request.json())
+    return web.Response(status=201)
+
+
+@routes.delete("/pools/{pool}")
+async def delete_pool(request):
+    account, pool = request.app[ACCOUNT], pool_of(request)
+    pool.enter("deleting")
+    account.spawn(allocator.delete(account, pool))
+    return web.Response(status=202)
+
+
+def _manual(request):
+    pool = pool_of(request, steady=True)
+    if pool.view["enableAutoScale"]:
+        raise Refusal("OperationInvalidForCurrentState", Reason="Autoscale is enabled on the pool")
+    return pool
+
+
+@routes.post("/pools/{pool}/resize")
+async def resize(request):
+    body, pool = await request.json(), _manual(request)
+    # A target that is left out counts as zero, so a careless client loses its other kind of node.
+    pool.view.update({target: body.get(target, 0) for target in TARGETS})
+    allocator.begin_resize(request.app[ACCOUNT], pool, body.get("nodeDeallocationOption", "requeue"))
+    return web.Response(status=202)
+
+
+@routes.post("/pools/{pool}/removenodes")
+async def remove_nodes(request):
+    body, pool = await request.json(), _manual(request)
+    nodes = [pool.node(name) for name in body["nodeList"]]
+    for node in nodes:
+        pool.view[TARGETS[not node.view["isDedicated"]]] -= 1
+    allocator.begin_resize(request.app[ACCOUNT], pool, body.get("nodeDeallocationOption", "requeue"), nodes)
+    return web.Response(status=202)
+
+
+@routes.post("/pools/{pool}/stopresize")
+async def stop_resize(request):
+    pool = pool_of(request)
+    if pool.view["allocationState"] != "resizing":
+        raise Refusal("OperationInvalidForCurrentState", Reason="The pool is not resizing")
+    pool.resizing.cancel()
+    for node in pool.nodes.values():
+        if node.state == "leavingpool":
+            node.enter("running" if node.tasks else "idle")
+    pool.view["resizeErrors"] = [{"code": "ResizeStopped", "message": "The resize was stopped by a request"}]
+    allocator.set_allocation(pool, "steady")
+    return web.Response(status=202)
+
+
+@routes.post("/pools/{pool}/enableautoscale")
+async def enable_autoscale(request):
+    account, body, pool = request.app[ACCOUNT], await request.json(), pool_of(request, steady=True)
+    if time.monotonic() - pool.autoscaled_at < account.autoscale_gap:
+        raise Refusal("TooManyEnableAutoScaleRequests")
+    _autoscale(pool, body["autoScaleFormula"], body.get("autoScaleEvaluationInterval", "PT15M"))
+    pool.autoscaled_at = time.monotonic()
+    allocator.begin_resize(account, pool)
+    return web.Response()
+
+
+@routes.post("/pools/{pool}/disableautoscale")
+async def disable_autoscale(request):
+    view = pool_of(request).view
+    view["enableAutoScale"] = False
+    for key in ("autoScaleFormula", "autoScaleEvaluationInterval", "autoScaleRun"):
+        view.pop(key, None)
+    return web.Response()
+
+
+@routes.post("/pools/{pool}/evaluateautoscale")
+async def evaluate_autoscale(request):
+    if not pool_of(request).view["enableAutoScale"]:
+        raise Refusal("OperationInvalidForCurrentState", Reason="Autoscale is not enabled on the pool")
+    return reply(evaluate((await request.json())["autoScaleFormula"])[0])

@@ -1,0 +1,158 @@
+"""Places tasks on nodes, runs them and ends jobs."""
+
+import asyncio
+import resource
+import shutil
+import time
+
+from . import processes
+from .wire import NO_LIMIT, now, seconds
+
+
+def schedule(account):
+    for job in list(account.jobs.values()):
+        if job.state == "disabling" and not any(task.run for task in job.tasks.values()):
+            job.enter("disabled")
+        if job.state != "active":
+            continue
+        finished = all(task.state == "completed" for task in job.tasks.values())
+        if finished and job.view["onAllTasksComplete"] == "terminatejob":
+            end_job(account, job, "AllTasksComplete")
+        elif pool := account.pools.get(job.view["poolInfo"]["poolId"].lower()):
+            _start_tasks(account, pool, job)
+
+
+def _free_slots(pool, node):
+    if node.state not in ("idle", "running"):
+        return 0
+    return pool.view["taskSlotsPerNode"] - sum(task.view["requiredSlots"] for task in node.tasks)
+
+
+def _start_tasks(account, pool, job):
+    running = sum(task.run is not None for task in job.tasks.values())
+    for task in job.tasks.values():
+        if running == job.view["maxParallelTasks"] or not any(
+            _free_slots(pool, n) for n in pool.nodes.values()
+        ):
+            return
+        if task.state != "active":
+            continue
+        instances = task.view.get("multiInstanceSettings")
+        if instances and (not pool.view["enableInterNodeCommunication"] or pool.view["taskSlotsPerNode"] > 1):
+            continue
+        needed = instances.get("numberOfInstances", 1) if instances else 1
+        nodes = [n for n in pool.nodes.values() if _free_slots(pool, n) >= task.view["requiredSlots"]]
+        if len(nodes) >= needed:
+            _start(account, pool, task, nodes[:needed])
+            running += 1
+
+
+def _folder(node, task):
+    return node.root / "workitems" / task.job.id / "job-1" / task.id
+
+
+def _count(node):
+    node.view["runningTasksCount"] = len(node.tasks)
+    node.view["runningTaskSlotsCount"] = sum(task.view["requiredSlots"] for task in node.tasks)
+    if node.state == ("idle" if node.tasks else "running"):
+        node.enter("running" if node.tasks else "idle")
+
+
+def _start(account, pool, task, nodes):
+    task.nodes, task.folder = nodes, _folder(nodes[0], task)
+    for node in nodes:
+        shutil.rmtree(_folder(node, task), ignore_errors=True)
+        node.tasks.add(task)
+        node.view["totalTasksRun"] += 1
+        _count(node)
+    task.enter("running")
+    task.view["executionInfo"]["startTime"] = now()
+    task.view["nodeInfo"] = {"poolId": pool.id, "nodeId": nodes[0].id}
+    task.run = account.spawn(_run(account, pool, task))
+
+
+async def _execute(account, pool, task, groups):
+    environment = {
+        "AZ_BATCH_JOB_ID": task.job.id,
+        "AZ_BATCH_TASK_ID": task.id,
+        **processes.variables(task.job.view.get("commonEnvironmentSettings")),
+        **processes.variables(task.view.get("environmentSettings")),
+    }
+
+    def run(node, command_line):
+        own = {"AZ_BATCH_IS_CURRENT_NODE_MASTER": str(node is task.nodes[0]).lower()}
+        return processes.run(
+            account, pool, node, _folder(node, task), command_line, environment | own, groups
+        )
+
+    if instances := task.view.get("multiInstanceSettings"):
+        addresses = [node.view["ipAddress"] for node in task.nodes]
+        environment["AZ_BATCH_HOST_LIST"] = ",".join(addresses)
+        environment["AZ_BATCH_NODE_LIST"] = ";".join(addresses)
+        environment["AZ_BATCH_MASTER_NODE"] = f"{addresses[0]}:6000"
+        for code in await asyncio.gather(*(run(n, instances["coordinationCommandLine"]) for n in task.nodes)):
+            if code != 0:
+                return code
+    return await run(task.nodes[0], task.view["commandLine"])
+
+
+async def _run(account, pool, task):
+    limit = task.view["constraints"]["maxWallClockTime"]
+    groups, started, before = [], time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    try:
+        async with asyncio.timeout(None if limit == NO_LIMIT else seconds(limit)):
+            ending = processes.outcome(await _execute(account, pool, task, groups))
+    except TimeoutError:
+        message = "Task Was Ended because it exceeded maxWallClockTime"
+        ending = {"endTime": now(), "exitCode": 137, **processes.failure("TaskEnded", message)}
+    finally:
+        for group in groups:
+            account.kill(group)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    task.view["stats"] = {
+        "url": task.view["url"] + "/stats",
+        "startTime": task.view["executionInfo"]["startTime"],
+        "lastUpdateTime": now(),
+        "userCPUTime": f"PT{after.ru_utime - before.ru_utime:.3f}S",
+        "kernelCPUTime": f"PT{after.ru_stime - before.ru_stime:.3f}S",
+        "wallClockTime": f"PT{time.monotonic() - started:.3f}S",
+        "waitTime": "PT0S",
+        **dict.fromkeys(["readIOps", "writeIOps", "readIOGiB", "writeIOGiB"], 0),
+    }
+    _release(task)
+    task.view["executionInfo"].update(ending)
+    task.enter("completed")
+    schedule(account)
+
+
+def _release(task):
+    task.run = None
+    for node in task.nodes:
+        node.tasks.discard(task)
+        _count(node)
+
+
+def stop(task, how):
+    """Takes a task off its nodes: `requeue` makes it wait again, `terminate` ends it."""
+    information = task.view["executionInfo"]
+    if task.run:
+        task.run.cancel()
+        _release(task)
+        if how == "terminate":
+            information["exitCode"] = 137
+    if how == "requeue":
+        information.pop("startTime", None)
+        information.update(requeueCount=information["requeueCount"] + 1, lastRequeueTime=now())
+        task.enter("active")
+    else:
+        information.update(endTime=now(), **processes.failure("TaskEnded", "Task Was Ended by User Request"))
+        task.enter("completed")
+
+
+def end_job(account, job, reason):
+    """Running tasks are ended; waiting ones stay `active`, as they do on the real service."""
+    for task in job.tasks.values():
+        if task.run:
+            stop(task, "terminate")
+    job.view["executionInfo"].update(endTime=now(), terminateReason=reason)
+    job.enter("completed")

@@ -1,0 +1,176 @@
+"""What the stand-in holds. Each object's `view` is the JSON that the service would return for it."""
+
+import asyncio
+import base64
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .wire import Refusal, now
+
+
+def new_key():
+    return base64.b64encode(os.urandom(64)).decode()
+
+
+def image(publisher, offer, sku, agent, os_type, **more):
+    reference = {"publisher": publisher, "offer": offer, "sku": sku, "version": "latest"}
+    return {
+        "imageReference": reference,
+        "nodeAgentSKUId": agent,
+        "osType": os_type,
+        "verificationType": "verified",
+        **more,
+    }
+
+
+IMAGES = [
+    image("canonical", "ubuntu-24_04-lts", "server", "batch.node.ubuntu 24.04", "linux"),
+    image("almalinux", "almalinux-x86_64", "9-gen2", "batch.node.el 9", "linux"),
+    image(
+        "microsoftwindowsserver", "windowsserver", "2022-datacenter", "batch.node.windows amd64", "windows"
+    ),
+    image(
+        *("canonical", "0001-com-ubuntu-server-focal", "20_04-lts", "batch.node.ubuntu 20.04", "linux"),
+        batchSupportEndOfLife="2025-04-23T00:00:00Z",
+    ),
+]
+CORES = {"standard_d2s_v5": 2, "standard_d4s_v5": 4, "standard_d8s_v5": 8, "standard_f16s_v2": 16}
+
+
+@dataclass(eq=False)
+class Thing:
+    view: dict
+
+    @property
+    def id(self):
+        return self.view["id"]
+
+    @property
+    def state(self):
+        return self.view["state"]
+
+    def enter(self, state):
+        self.view.update(state=state, stateTransitionTime=now())
+
+
+@dataclass(eq=False)
+class Node(Thing):
+    root: Path
+    tasks: set = field(default_factory=set)
+    users: dict = field(default_factory=dict)
+    booting: asyncio.Task | None = None
+
+
+@dataclass(eq=False)
+class Pool(Thing):
+    nodes: dict = field(default_factory=dict)
+    mounts: list = field(default_factory=list)
+    resizing: asyncio.Task | None = None
+    autoscaled_at: float = float("-inf")
+
+    @property
+    def windows(self):
+        return "windows" in self.view["virtualMachineConfiguration"]["nodeAgentSKUId"]
+
+    def node(self, node_id):
+        return find(self.nodes, node_id, "NodeNotFound")
+
+
+@dataclass(eq=False)
+class Job(Thing):
+    tasks: dict = field(default_factory=dict)
+
+    def task(self, task_id):
+        return find(self.tasks, task_id, "TaskNotFound")
+
+
+@dataclass(eq=False)
+class Task(Thing):
+    job: Job
+    nodes: list = field(default_factory=list)
+    run: asyncio.Task | None = None
+    folder: Path | None = None
+
+
+def find(things, name, code):
+    try:
+        return things[name.lower()]
+    except KeyError:
+        raise Refusal(code) from None
+
+
+@dataclass
+class Fault:
+    """Answers the next `times` requests that match with an error, before or after acting on them."""
+
+    code: str
+    times: int = 1
+    method: str = ""
+    path: str = ""
+    retry_after: int | None = None
+    after_acting: bool = False
+
+
+@dataclass
+class Account:
+    """One Batch account and its storage account. Tests may set any of the plain fields."""
+
+    root: Path
+    name: str = "standin"
+    key: str = field(default_factory=new_key)
+    storage_name: str = "standinfiles"
+    storage_key: str = field(default_factory=new_key)
+    share: str = "jobs"
+    share_quota_gib: int = 100
+    client_secret: str = field(default_factory=new_key)
+    tokens: set = field(default_factory=set)
+
+    page_size: int = 1000
+    resize_seconds: float = 0.2
+    autoscale_gap: float = 30
+    core_quota: int = 64
+    pool_quota: int = 20
+    job_quota: int = 300
+    packages: dict = field(default_factory=dict)  # (id, version) -> folder
+    rejected_tasks: dict = field(default_factory=dict)  # task id -> error codes for its next attempts
+    faults: list = field(default_factory=list)
+
+    pools: dict = field(default_factory=dict)
+    jobs: dict = field(default_factory=dict)
+    requests: list = field(default_factory=list)
+    violations: list = field(default_factory=list)
+    background: set = field(default_factory=set)
+    process_groups: set = field(default_factory=set)
+    nodes_made: int = 0
+    ssh_port: int = 0
+    host_key: str = ""
+
+    @property
+    def share_root(self):
+        return self.root / "shares" / self.share
+
+    def pool(self, pool_id):
+        return find(self.pools, pool_id, "PoolNotFound")
+
+    def job(self, job_id):
+        return find(self.jobs, job_id, "JobNotFound")
+
+    def spawn(self, coroutine):
+        task = asyncio.create_task(coroutine)
+        self.background.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task):
+        self.background.discard(task)
+        if not task.cancelled() and task.exception():
+            self.violations.append(f"the stand-in failed: {task.exception()!r}")
+
+    def kill(self, group):
+        if group in self.process_groups:
+            self.process_groups.discard(group)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
