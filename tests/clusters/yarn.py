@@ -1,0 +1,42 @@
+"""YARN with the capacity scheduler: an active and a standby manager, two nodes, and HDFS."""
+
+import shlex
+
+from tests.clusters import yarn_site as site
+from tests.clusters.service import Service
+from tests.clusters.yarn_hadoop import Hadoop, jars
+
+CURL = "curl -fsS -m 20"
+
+
+class Yarn(Service):
+    name = "yarn"
+    needs = ("sshd",)
+    packages = ("curl", "iproute2", "mpich", "libmpich-dev")
+
+    def fetch(self):
+        jars()
+
+    def start(self, bed):
+        hadoop, managers = Hadoop(bed, self.name, node_count=2), list(site.MANAGER_PORTS)
+        hadoop.make_network()
+        hadoop.configure(site.failover(hadoop.master), managers)
+        hadoop.start_daemons(managers)
+        rmadmin = shlex.join(hadoop.java("rmadmin"))
+        # A manager always starts as the standby.
+        ready = (
+            f"info=$({CURL} {hadoop.url('rm1')}/ws/v1/cluster/info)\n"
+            f"case $info in *ACTIVE*) ;; *) {rmadmin} -transitionToActive --forceactive rm1 ;; esac\n"
+            + hadoop.nodes_are_up(CURL)
+        )
+        hadoop.wait_until_ready(ready, CURL)
+        return {
+            "cluster": hadoop.cluster(managers),
+            "controller": "yarn.rm1",
+            "ready": ready,
+            "rmadmin": rmadmin,
+            "nodes": {address: f"yarn.{name}" for name, address in hadoop.nodes.items()},
+        }
+
+
+SERVICE = Yarn()

@@ -1,0 +1,143 @@
+"""Real Hadoop daemons, in a network namespace that only this machine can reach.
+
+A namespace and not loopback, because Hydra and several of Hadoop's servers bind every address.
+"""
+
+import hashlib
+import os
+import secrets
+import shlex
+import shutil
+import signal
+from pathlib import Path
+
+from tests.clusters import host
+from tests.clusters import yarn_site as site
+from tests.support.waiting import wait_until
+
+POM = Path(__file__).with_name("yarn_pom.xml")
+LIGHT_JVM = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData"
+MAIN = {
+    "rm": "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager",
+    "nm": "org.apache.hadoop.yarn.server.nodemanager.NodeManager",
+    "namenode": "org.apache.hadoop.hdfs.server.namenode.NameNode",
+    "datanode": "org.apache.hadoop.hdfs.server.datanode.DataNode",
+    "rmadmin": "org.apache.hadoop.yarn.client.cli.RMAdminCLI",
+}
+PATIENCE = 400
+
+
+def jars():
+    """The folder of Hadoop's jars, which Maven fills once for each version of the POM."""
+
+    def download(folder):
+        if not (shutil.which("mvn") and shutil.which("javac")):
+            host.install(["maven", "default-jdk-headless"])
+        shutil.copy(POM, folder / "pom.xml")
+        goal = ["dependency:copy-dependencies", "-DoutputDirectory=jars", "-Dmaven.artifact.threads=16"]
+        host.run(["mvn", "-B", "-q", *goal], cwd=folder, env=os.environ | {"MAVEN_OPTS": LIGHT_JVM})
+
+    return host.cached(f"hadoop-{hashlib.sha256(POM.read_bytes()).hexdigest()[:8]}", download) / "jars"
+
+
+class Hadoop:
+    """One cluster's addresses, files and processes."""
+
+    def __init__(self, bed, service, node_count):
+        self.bed, self.service, self.root, self.user = bed, service, bed.root / service, bed.user()
+        self.digest = hashlib.sha256(bytes(self.root)).digest()
+        # 198.18.0.0/15 is set aside for test networks.
+        self.subnet = f"198.{18 + self.digest[0] % 2}.{self.digest[1]}"
+        self.master = f"{self.subnet}.2"
+        self.nodes = {f"nm{n}": f"{self.subnet}.{10 + n}" for n in range(1, node_count + 1)}
+        self.webhdfs = f"http://{self.master}:{site.WEBHDFS_PORT}"
+        self.classpath = f"{self.root}/conf:{jars()}/*"
+        self.java_home = Path(shutil.which("javac")).resolve().parents[1]
+        self.krb5_conf = self.root / "krb5.conf"
+
+    def url(self, manager):
+        return f"http://{self.master}:{site.MANAGER_PORTS[manager]}"
+
+    def make_network(self):
+        """The namespace and its link last as long as the service's processes do."""
+        pid_file, link = self.root / "network.pid", f"qdy{self.digest.hex()[:8]}"
+        hold = f"echo $$ >{shlex.quote(str(pid_file))}; exec sleep infinity"
+        self.bed.spawn(f"{self.service}.network", ["unshare", "--net", "sh", "-c", hold])
+        pid = wait_until(lambda: pid_file.exists() and pid_file.read_text().strip())
+        host.run(["ip", "link", "add", link, "type", "veth", "peer", "name", "eth0", "netns", pid])
+        host.run(
+            ["ip", "-batch", "-"], input=f"address add {self.subnet}.1/24 dev {link}\nlink set {link} up\n"
+        )
+        steps = [f"address add {address}/24 dev eth0" for address in (self.master, *self.nodes.values())]
+        steps += ["link set lo up", "link set eth0 up", ""]
+        host.run(["nsenter", "-t", pid, "--net", "ip", "-batch", "-"], input="\n".join(steps))
+
+    def configure(self, yarn, managers, everywhere=None):
+        conf = self.root / "conf"
+        yarn = site.yarn(self.root, self.java_home) | yarn
+        files = {"core-site": site.core(self.root, self.master), "hdfs-site": site.hdfs(self.master)}
+        files |= {"yarn-site": yarn, "capacity-scheduler": site.capacity()}
+        for name in managers:
+            files[f"{name}/yarn-site"] = yarn | {"yarn.resourcemanager.ha.id": name}
+        for name, address in self.nodes.items():
+            files[f"{name}/yarn-site"] = yarn | site.node(self.root, name, address)
+        for name, settings in files.items():
+            host.write(conf / f"{name}.xml", site.as_xml(settings | (everywhere or {})))
+        for pages in ("hdfs", "datanode"):  # Maven's jars lack HDFS's web pages, whose folders must exist.
+            (conf / "webapps" / pages).mkdir(parents=True)
+        host.write(conf / "fair-queues.xml", site.FAIR_QUEUES)
+        host.write(conf / "log4j.properties", site.LOG4J)
+        host.write(conf / "cookie-secret", secrets.token_hex(), 0o600)
+        host.write(self.krb5_conf, site.krb5_conf(self.root, self.master))
+        host.run(["chown", "-R", f"{self.user}:", self.root])
+
+    def start_daemons(self, managers):
+        for name in (*managers, *self.nodes):
+            self.spawn(name, self.java(name))
+        self.bed.shell(shlex.join([*self.java("namenode"), "-format", "-nonInteractive"]))
+        for name in ("namenode", "datanode"):
+            self.spawn(name, self.java(name))
+
+    def spawn(self, name, argv):
+        self.bed.spawn(f"{self.service}.{name}", argv, stop=signal.SIGKILL)
+
+    def nodes_are_up(self, curl):
+        metrics = f"{self.url('rm1')}/ws/v1/cluster/metrics"
+        return f"{curl} {metrics} | grep -q '\"activeNodes\":{len(self.nodes)}'"
+
+    def wait_until_ready(self, ready, curl, env=None):
+        home = f"{self.webhdfs}/webhdfs/v1/user/{self.user}?op=MKDIRS&user.name={self.user}"
+        space = f"{self.webhdfs}/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState"
+        storage = f"{curl} -X PUT '{home}'\n{curl} '{space}' | grep -q '\"CapacityRemaining\" : [1-9]'"
+        for script in (ready, storage):
+            self.bed.wait_for(self.service, script, env=env, timeout=PATIENCE)
+
+    def cluster(self, managers):
+        """The table for qdeck's config."""
+        return {
+            "scheduler": "yarn",
+            "host": "lab",
+            "ssh_config": str(self.bed.ssh_config),
+            "url": [self.url(name) for name in managers],
+            "webhdfs": self.webhdfs,
+            "classpath": self.classpath,
+        }
+
+    def inside(self, *command):
+        """The command as the bed's user, in the namespace."""
+        enter = [
+            "nsenter",
+            "-t",
+            (self.root / "network.pid").read_text().strip(),
+            "--net",
+            f"--wd={self.root}",
+        ]
+        become = ["setpriv", f"--reuid={self.user}", f"--regid={self.user}", "--init-groups"]
+        variables = [f"HADOOP_HOME={self.root}", f"KRB5_CONFIG={self.krb5_conf}"]
+        return [*enter, *become, "env", *variables, f"KRB5_KDC_PROFILE={self.krb5_conf}", *map(str, command)]
+
+    def java(self, name):
+        options = [*LIGHT_JVM.split(), "-Xmx256m", "--add-opens=java.base/java.lang=ALL-UNNAMED"]
+        options += ["-Djava.net.preferIPv4Stack=true", f"-Djava.security.krb5.conf={self.krb5_conf}"]
+        classpath = f"{self.root}/conf/{name}:{self.classpath}"
+        return self.inside(self.java_home / "bin/java", *options, "-cp", classpath, MAIN[name.rstrip("12")])
