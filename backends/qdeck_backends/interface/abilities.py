@@ -1,0 +1,155 @@
+"""One small Protocol for each ability.
+
+Actions get stored jobs: plain ones, single tasks, or whole arrays (`job.tasks` is set). They only send; the daemon
+confirms the effect by reading the job back.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from qdeck_backends.transport.base import Ask, Report, Terminal, Window
+from qdeck_store.answers import Explanation, LogChunk, Usage
+from qdeck_store.profile import Operation
+from qdeck_store.records import Job, Node, Scratch
+from qdeck_store.spec import JobSpec, Resize, ShellSpec
+
+# The scheduler's words for each job id that it refused. A job left out was accepted, as far as the reply tells.
+Refusals = dict[str, str]
+Stream = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Exactly what a submit will send."""
+
+    spec: JobSpec
+    tag: str
+    # The job's folder on the cluster.
+    folder: str | None
+    # For --dry-run and the form: the script or request, and how it is sent. Without secrets.
+    preview: str
+    # The backend's own: whatever `stage` and `send` need.
+    payload: Any = None
+
+
+@runtime_checkable
+class Submits(Protocol):
+    async def plan(self, spec: JobSpec, tag: str) -> Plan:
+        """Change nothing. The spec has the config's defaults and only declared keys; UsageError names a bad one."""
+
+    async def stage(self, plan: Plan, report: Report) -> str | None:
+        """Do all that comes before the job exists, such as uploads. A receipt is stored and handed back."""
+
+    async def send(self, plan: Plan, receipt: str | None) -> list[Job]:
+        """Submit, once. Gives the new job, or each task of an array, with what the plan says of it.
+
+        Raise Refused only when the job certainly doesn't exist; after any other error the daemon calls `find`.
+        """
+
+    async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
+        """The job or tasks sent with this tag, queued or finished; empty if there is no trace."""
+
+
+@runtime_checkable
+class Kills(Protocol):
+    async def kill(self, jobs: Sequence[Job]) -> Refusals: ...
+
+
+@runtime_checkable
+class Holds(Protocol):
+    async def hold(self, jobs: Sequence[Job]) -> Refusals:
+        """Refuse a running job if holding it would have no effect."""
+
+    async def release(self, jobs: Sequence[Job]) -> Refusals: ...
+
+
+@runtime_checkable
+class Clears(Protocol):
+    async def clear(self, jobs: Sequence[Job]) -> Refusals:
+        """Let jobs in the `error` state try again."""
+
+
+@runtime_checkable
+class Requeues(Protocol):
+    async def requeue(self, jobs: Sequence[Job]) -> Refusals:
+        """Start running jobs afresh under their ids. If refused, the daemon resubmits those whose spec it has."""
+
+
+@runtime_checkable
+class Resizes(Protocol):
+    async def resize(self, job: Job, change: Resize) -> Resize:
+        """Gives the values that the job should now show, after the scheduler's rounding. Raises Refused."""
+
+
+@runtime_checkable
+class OpensShells(Protocol):
+    async def open_shell(self, spec: ShellSpec, window: Window) -> Terminal: ...
+
+    def lacked_capacity(self, status: int, output: bytes) -> bool:
+        """Whether a shell that ended so, with this at the end of its output, never got its slots."""
+
+
+@runtime_checkable
+class Attaches(Protocol):
+    async def attach(self, job: Job, window: Window) -> Terminal:
+        """A shell where a running job or task runs."""
+
+
+@runtime_checkable
+class OpensNodeShells(Protocol):
+    async def open_node_shell(self, node: Node, window: Window) -> Terminal: ...
+
+
+@runtime_checkable
+class ReadsLogs(Protocol):
+    async def locate_log(self, job: Job, stream: Stream) -> str:
+        """Where a job's or task's log is; remembered until its state changes. Raises Refused if it can't be known."""
+
+    async def read_log(self, location: str, offset: int, length: int) -> LogChunk:
+        """Up to `length` bytes; a negative offset counts from the end. Raises Refused if there is no such log."""
+
+
+@runtime_checkable
+class Fetches(Protocol):
+    async def fetch(self, job: Job, patterns: Sequence[str], into: Path, report: Report) -> list[str]:
+        """Copy files from the job's folder (all, without patterns) to this machine; gives their names."""
+
+
+@runtime_checkable
+class MeasuresScratch(Protocol):
+    async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
+        """Probe shared scratch, and a few nodes where these jobs of the user run. Other nodes get no figures."""
+
+
+@runtime_checkable
+class Explains(Protocol):
+    async def explain(self, job: Job) -> Explanation:
+        """Why a pending, held or stuck job or task waits."""
+
+
+@runtime_checkable
+class MeasuresUsage(Protocol):
+    async def usage(self, job: Job) -> Usage:
+        """What a running or finished job or task has used."""
+
+
+@runtime_checkable
+class CatchesUp(Protocol):
+    async def ended_since(self, since: float) -> list[Job]:
+        """Finished jobs of the listed users, for those that came and went while nobody polled."""
+
+
+@runtime_checkable
+class KeepsCredentials(Protocol):
+    async def login(self, ask: Ask) -> str:
+        """Ask for keys, check and keep them; gives a sentence on where they are kept."""
+
+    async def logout(self) -> str: ...
+
+
+@runtime_checkable
+class Operates(Protocol):
+    async def operate(self, operation: Operation, target: Job | Node | str, values: Mapping[str, Any]) -> str:
+        """Carry out a declared operation (a pool is given by name), read it back, and say what happened."""

@@ -1,0 +1,1 @@
+"""Running commands and moving files, on this machine or over SSH."""

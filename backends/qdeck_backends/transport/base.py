@@ -1,0 +1,123 @@
+"""What every transport offers. Only a transport runs, quotes and times out."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from qdeck_store.answers import Check, Progress, Prompt
+from qdeck_store.errors import Unreachable
+from qdeck_store.text import decode, one_line
+
+Ask = Callable[[Prompt], Awaitable[str]]
+Report = Callable[[Progress], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A program to run after the cluster's `setup`. Every word reaches it byte for byte (surrogateescape)."""
+
+    argv: Sequence[str]
+    # Never put on a command line, so it may hold secrets.
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # Variables whose names start with one of these are removed before `env` is applied.
+    unset: Sequence[str] = ()
+    stdin: bytes = field(default=b"", repr=False)
+    cwd: str | None = None
+    # None means the cluster's `timeout`.
+    timeout: float | None = None
+    # Whether it asks the scheduler, and so counts towards the polling rate.
+    scheduler: bool = True
+
+
+class Result(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def complaint(self) -> str:
+        return one_line(decode(self.stderr.strip() or self.stdout)) or f"exit status {self.status}"
+
+    def output(self, program: str) -> bytes:
+        """Stdout, if the command succeeded."""
+        if self.status != 0:
+            raise CommandFailed(program, self)
+        return self.stdout
+
+
+class CommandFailed(Unreachable):
+    def __init__(self, program: str, result: Result) -> None:
+        super().__init__(f"{program} failed: {result.complaint}")
+        self.result = result
+
+
+class Account(NamedTuple):
+    user: str
+    home: str
+    hostname: str
+    shell: str
+
+
+class Window(NamedTuple):
+    term: str
+    columns: int
+    rows: int
+
+
+class Terminal(Protocol):
+    """A program on a real PTY."""
+
+    async def read(self) -> bytes:
+        """The next output; empty at the end."""
+
+    async def write(self, data: bytes) -> None: ...
+
+    def resize(self, columns: int, rows: int) -> None: ...
+
+    async def wait(self) -> int:
+        """The exit status, 128 + N for signal N. Raises Unreachable if the link went first."""
+
+    async def close(self) -> None:
+        """Hang up, ending the program."""
+
+
+class Transport(Protocol):
+    """One cluster's login host. It connects on first use, and again after a loss.
+
+    NotConnected (NeedsLogin among them) means that nothing was sent. Any other Unreachable means a timeout, a lost
+    link or a truncated reply, and that the command may have run.
+    """
+
+    @property
+    def is_local(self) -> bool: ...
+
+    async def login(self, ask: Ask) -> None:
+        """Connect now if not connected, putting any questions to the user."""
+
+    async def account(self) -> Account: ...
+
+    async def run(self, command: Command) -> Result:
+        """Run to the end. A non-zero status is no error here; a missing program gives 127."""
+
+    async def run_all(self, commands: Sequence[Command]) -> list[Result]:
+        """Run in order, in one round trip."""
+
+    def stream(self, command: Command, *, stderr_fails: bool = False) -> AsyncGenerator[bytes, None]:
+        """Stdout in chunks. Ends in CommandFailed on a non-zero status, or with `stderr_fails` on any stderr."""
+
+    async def open_terminal(self, command: Command, window: Window) -> Terminal: ...
+
+    async def upload(self, files: Mapping[str, Path], folder: str, report: Report) -> None:
+        """Copy files and whole folders, with their modes, to the given relative names in `folder` (created)."""
+
+    async def download(self, folder: str, patterns: Sequence[str], into: Path, report: Report) -> list[str]:
+        """Copy what matches in `folder` (all, without patterns), never outside `into`; gives the names."""
+
+    async def forward(self, host: str, port: int) -> tuple[str, int]:
+        """An address on this machine that reaches host:port as the login host sees it, while connected."""
+
+    async def checks(self) -> list[Check]:
+        """For `doctor`: how it connects, and what is wrong."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,60 @@
+"""What backends answer, and ask, on demand. These pass through the socket, and are not stored."""
+
+from typing import NamedTuple
+
+
+class LogChunk(NamedTuple):
+    data: bytes
+    # Where `data` starts, and the whole log's size now.
+    offset: int
+    size: int
+
+
+class Explanation(NamedTuple):
+    """Why a job waits, in plain words."""
+
+    summary: str
+    # The scheduler's own messages.
+    details: tuple[str, ...] = ()
+    expected_start: float | None = None
+    # No node can ever satisfy the request.
+    impossible: bool = False
+
+
+class Usage(NamedTuple):
+    """What a job has used so far, over all its slots."""
+
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+
+
+class Check(NamedTuple):
+    """One finding of `doctor`."""
+
+    name: str
+    ok: bool
+    detail: str
+    remedy: str | None = None
+
+
+class Prompt(NamedTuple):
+    """A question for the user during a login. The answer to a `confirm` is "yes" or "no"."""
+
+    text: str
+    secret: bool = True
+    confirm: bool = False
+
+
+class Progress(NamedTuple):
+    label: str
+    done: int
+    total: int
+
+
+class ActionResult(NamedTuple):
+    """How an action went for one job, with the exit status that a command would give."""
+
+    # After a restart, the job to follow.
+    ref: str
+    status: int
+    message: str

@@ -1,0 +1,124 @@
+"""The config file, read and checked."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from qdeck_store.errors import UsageError, suggestion
+from qdeck_store.forms import Field, Kind, normal_key, parse_values
+from qdeck_store.schedulers import scheduler_name
+from qdeck_store.tomlfile import read_toml
+
+MIN_POLL = 0.1
+
+CLUSTER_FIELDS = (
+    Field("scheduler", required=True, help="slurm, gridengine, htcondor, yarn, azure-batch or local."),
+    Field("host", help="Whatever ssh accepts; leave out to run on this machine."),
+    Field("ssh_config", label="SSH config", help="An ssh config file other than ~/.ssh/config."),
+    Field("setup", Kind.LINES, help="sh lines to run before the scheduler's commands."),
+    Field("queue", help="The default queue or partition."),
+    Field("account", help="The default account or project."),
+    Field("qos", label="QOS", help="The default quality of service."),
+    Field("users", Kind.CHOICE, choices=("me", "all"), help="Whose jobs to list."),
+    Field("scratch", Kind.LIST, help="Scratch folders to watch."),
+    Field("shared_scratch", Kind.LIST, help="Those of them that all nodes share, if qdeck can't tell."),
+    Field("job_root", help="The folder on the cluster under which each job gets its own."),
+    Field("poll", Kind.DURATION, help="How often to poll while a dashboard or `wait` is open."),
+    Field("idle_poll", Kind.DURATION, help="How often to poll otherwise."),
+    Field("timeout", Kind.DURATION, help="How long one scheduler command may take."),
+    Field("read_only", Kind.FLAG, help="Refuse every action."),
+)
+_TOP_FIELDS = (
+    Field("clusters", Kind.TABLE),
+    Field("default_cluster"),
+    Field("keep_history", Kind.DURATION),
+    Field("dashboard", Kind.TABLE),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterConfig:
+    name: str
+    scheduler: str
+    host: str | None = None
+    ssh_config: str | None = None
+    setup: str | None = None
+    queue: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    users: str = "me"
+    scratch: tuple[str, ...] = ()
+    shared_scratch: tuple[str, ...] = ()
+    job_root: str = "~/qdeck-jobs"
+    poll: float = 30
+    idle_poll: float = 120
+    timeout: float = 60
+    read_only: bool = False
+    # Keys of one scheduler alone. The daemon checks them against the backend's `config_fields`.
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    clusters: dict[str, ClusterConfig] = field(default_factory=dict)
+    # Without a file, the daemon offers what it finds on this machine.
+    exists: bool = False
+    default_cluster: str | None = None
+    keep_history: float = 90 * 86400
+    alerts: tuple[dict[str, Any], ...] = ()
+    dashboard: dict[str, Any] = field(default_factory=dict)
+
+
+def load_config(path: Path) -> Config:
+    if not path.exists():
+        return Config()
+    data = read_toml(path)
+    try:
+        return parse_config(data, path.parent)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def parse_config(data: Mapping[str, Any], folder: Path) -> Config:
+    """Check a whole config, whose relative paths start from `folder`."""
+    alerts: Any = next((value for key, value in data.items() if normal_key(key) == "alerts"), [])
+    alerts = [alerts] if isinstance(alerts, dict) else alerts
+    if not isinstance(alerts, list) or not all(isinstance(alert, dict) for alert in alerts):
+        raise UsageError("alerts: write each alert as an [[alerts]] table.")
+    values = parse_values(_TOP_FIELDS, {k: v for k, v in data.items() if normal_key(k) != "alerts"})
+    clusters = {name: parse_cluster(name, table, folder) for name, table in values.pop("clusters", {}).items()}
+    if (default := values.get("default_cluster")) and default not in clusters:
+        raise UsageError(f"default_cluster: no cluster is named {default!r}{suggestion(default, clusters)}")
+    return Config(clusters=clusters, exists=True, alerts=tuple(alerts), **values)
+
+
+def parse_cluster(name: str, table: object, folder: Path) -> ClusterConfig:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise UsageError(f"the cluster name {name!r} may hold only letters, digits, - and _.")
+    if not isinstance(table, Mapping):
+        raise UsageError(f"clusters.{name} must be a table: start it with [clusters.NAME].")
+    try:
+        return _cluster(name, table, folder)
+    except UsageError as error:
+        raise UsageError(f"[clusters.{name}] {error}") from None
+
+
+def _cluster(name: str, table: Mapping[str, Any], folder: Path) -> ClusterConfig:
+    common = {each.name for each in CLUSTER_FIELDS}
+    values = parse_values(CLUSTER_FIELDS, {k: v for k, v in table.items() if normal_key(k) in common})
+    options = {normal_key(k): v for k, v in table.items() if normal_key(k) not in common}
+    values["scheduler"] = scheduler_name(values["scheduler"])
+    if host := values.get("host", "").strip():
+        if not re.fullmatch(r"[^\s-]\S*", host):
+            raise UsageError(f"host: {host!r} is not a host; put ssh options in your ssh config.")
+        values["host"] = host
+    if "ssh_config" in values:
+        values["ssh_config"] = str(folder / Path(values["ssh_config"]).expanduser())
+    for key in ("poll", "idle_poll", "timeout"):
+        if values.get(key, MIN_POLL) < MIN_POLL:
+            raise UsageError(f"{key}: must be at least {MIN_POLL}s.")
+    defaults = ClusterConfig(name, values["scheduler"])
+    values["idle_poll"] = max(values.get("idle_poll", defaults.idle_poll), values.get("poll", defaults.poll))
+    return ClusterConfig(name=name, options=options, **values)

@@ -1,0 +1,56 @@
+"""Every failure that a user can meet: one clear sentence and an exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class QdeckError(Exception):
+    """Something failed; the message is fit to show as it is."""
+
+    exit_status = 1
+
+
+class UsageError(QdeckError):
+    """The command, config or job file is wrong."""
+
+    exit_status = 2
+
+
+class Refused(QdeckError):
+    """The request was understood and certainly not carried out."""
+
+
+class Unreachable(QdeckError):
+    """No whole answer came, so a request may or may not have been carried out."""
+
+
+class NotConnected(Unreachable):
+    """No connection could be made, so nothing was sent."""
+
+
+class NeedsLogin(NotConnected):
+    """Only the user can get in; trying again unasked could lock the account."""
+
+
+class BadReply(Unreachable):
+    """An answer came, but it was truncated, too large or not recognised."""
+
+
+class NoAccounting(QdeckError):
+    """The site keeps no record of finished jobs."""
+
+
+class OutcomeUnknown(QdeckError):
+    """A request was sent, and its effect has not been seen yet."""
+
+    exit_status = 3
+
+
+class StoreError(QdeckError):
+    """The store can't be used."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about a misspelt word: its likeliest meaning, or a full stop."""
+    close = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0.7)
+    return f"; did you mean {close[0]!r}?" if close else "."

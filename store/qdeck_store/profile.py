@@ -1,0 +1,118 @@
+"""What a cluster can do, as data. Backends declare it, the daemon stores it, and keys and forms follow."""
+
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from qdeck_store.forms import Field
+
+
+class Ability(StrEnum):
+    SUBMIT = "submit"
+    KILL = "kill"
+    HOLD = "hold"
+    CLEAR = "clear"
+    # Running a job again from its recorded spec; the daemon adds it wherever there is SUBMIT.
+    RESTART = "restart"
+    # Running a job again under its own id, whoever submitted it.
+    REQUEUE = "requeue"
+    RESIZE = "resize"
+    SHELL = "shell"
+    ATTACH = "attach"
+    NODE_SHELL = "node-shell"
+    LOGS = "logs"
+    FETCH = "fetch"
+    SCRATCH = "scratch"
+    EXPLAIN = "explain"
+    USAGE = "usage"
+    CATCH_UP = "catch-up"
+    CREDENTIALS = "credentials"
+
+
+READING_ABILITIES = frozenset(
+    {
+        Ability.LOGS,
+        Ability.FETCH,
+        Ability.SCRATCH,
+        Ability.EXPLAIN,
+        Ability.USAGE,
+        Ability.CATCH_UP,
+        Ability.CREDENTIALS,
+    }
+)
+
+
+class Target(StrEnum):
+    JOB = "job"
+    POOL = "pool"
+    NODE = "node"
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """An action that only some schedulers have, such as moving a job or resizing a pool.
+
+    The pool operations `create`, `resize` and `delete` get the keys `n`, `r` and `x`; all are in the palette.
+    """
+
+    name: str
+    target: Target
+    title: str
+    fields: tuple[Field, ...] = ()
+    # The target's states in which it applies; empty for all.
+    states: tuple[str, ...] = ()
+    destructive: bool = False
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Operation":
+        fields = tuple(map(Field.from_dict, data["fields"]))
+        return cls(**{**data, "target": Target(data["target"]), "fields": fields, "states": tuple(data["states"])})
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    title: str = ""
+    abilities: tuple[Ability, ...] = ()
+    operations: tuple[Operation, ...] = ()
+    # The job-file keys that it honours (see JobSpec.keys_in_use); the daemon refuses the others by name.
+    submit_keys: tuple[str, ...] = ()
+    # The keys of a job's `options` table.
+    submit_options: tuple[Field, ...] = ()
+    # Which of queue, pe, slots, memory, time and gpus a new shell takes.
+    shell_keys: tuple[str, ...] = ()
+    # Which of slots, nodes, memory and time can change, before and after the start.
+    resize_waiting: tuple[str, ...] = ()
+    resize_running: tuple[str, ...] = ()
+    # The scheduler's word for a pool.
+    queue_word: str = "queue"
+    # Jobs run on this very machine, so it is never the default target beside a real cluster.
+    last_resort: bool = False
+
+    # Learnt from the cluster.
+    version: str | None = None
+    user: str | None = None
+    queues: tuple[str, ...] = ()
+    default_queue: str | None = None
+    parallel_environments: tuple[str, ...] = ()
+
+    def can(self, ability: Ability) -> bool:
+        return ability in self.abilities
+
+    def operation(self, target: Target, name: str) -> Operation | None:
+        return next((each for each in self.operations if (each.target, each.name) == (target, name)), None)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Profile":
+        data: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in json.loads(text).items()
+            if key in cls.__dataclass_fields__
+        }
+        data["abilities"] = tuple(map(Ability, data.get("abilities", ())))
+        data["operations"] = tuple(map(Operation.from_dict, data.get("operations", ())))
+        data["submit_options"] = tuple(map(Field.from_dict, data.get("submit_options", ())))
+        return cls(**data)

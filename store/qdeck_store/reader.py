@@ -1,0 +1,161 @@
+"""The store's read side. It works with the daemon down, and never writes."""
+
+import json
+import re
+import sqlite3
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+from typing import Any
+
+from qdeck_store import rows, schema
+from qdeck_store.errors import StoreError, UsageError, suggestion
+from qdeck_store.paths import Paths, check_owner
+from qdeck_store.profile import Profile
+from qdeck_store.records import Cluster, Job, Node, Pool, Scratch, StateChange
+from qdeck_store.spec import JobSpec
+from qdeck_store.states import LIVE, Health, State
+from qdeck_store.text import storable
+
+DAEMON_DOWN = "The daemon is not running."
+
+_profile = lru_cache(maxsize=128)(Profile.from_json)
+
+
+class NoStore(StoreError):
+    """The store is missing or of an older format, which starting the daemon mends."""
+
+
+class Reader:
+    def __init__(self, paths: Paths) -> None:
+        self.paths = paths
+        if not paths.store.exists():
+            raise NoStore("There is no store yet.")
+        check_owner(paths.store.parent)
+        try:
+            self.db = sqlite3.connect(f"{paths.store.as_uri()}?mode=ro", uri=True, check_same_thread=False)
+            version = schema.stored_version(self.db)
+        except sqlite3.Error as error:
+            raise NoStore(f"Can't read {paths.store}: {error}.") from None
+        if version < schema.VERSION:
+            self.db.close()
+            raise NoStore("The store needs an upgrade; run `qdeck daemon stop` and try again.")
+
+    def close(self) -> None:
+        self.db.close()
+
+    def meta(self, key: str) -> str | None:
+        """A note from the daemon, such as `config_error`."""
+        found = self.db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchall()
+        return found[0][0] if found else None
+
+    def clusters(self) -> list[Cluster]:
+        """The configured clusters, none of them `ok` unless its data really is fresh."""
+        running = self.paths.daemon_is_running()
+        found = []
+        for name, scheduler, health, polled_at, error, fresh_until, host, *rest in self.db.execute(
+            "SELECT name, scheduler, health, polled_at, error, fresh_until, host, read_only, is_default,"
+            " poll_rate, request_rate, profile FROM clusters WHERE configured ORDER BY position"
+        ).fetchall():
+            if health in (Health.OK, Health.CONNECTING) and not running:
+                health, error = Health.STALE, DAEMON_DOWN
+            elif health == Health.OK and time.time() > fresh_until:
+                health, error = Health.STALE, "A poll is overdue."
+            read_only, is_default, poll_rate, request_rate, profile = rest
+            status = (
+                name,
+                scheduler,
+                Health(health),
+                polled_at,
+                error,
+                host,
+                bool(read_only),
+                bool(is_default),
+            )
+            found.append(Cluster(*status, poll_rate, request_rate, _profile(profile)))
+        return found
+
+    def cluster(self, name: str | None) -> Cluster:
+        """The cluster of that name, or the default one."""
+        clusters = {cluster.name: cluster for cluster in self.clusters()}
+        if name is None:
+            for cluster in clusters.values():
+                if cluster.is_default:
+                    return cluster
+            if not clusters:
+                raise UsageError("No cluster is configured; add one with `qdeck clusters add`.")
+            raise UsageError(f"Name a cluster with -c: {', '.join(clusters)}.")
+        if name not in clusters:
+            raise UsageError(f"No cluster is named {name!r}{suggestion(name, clusters)}")
+        return clusters[name]
+
+    def select_jobs(self, clause: str, parameters: Sequence[Any] = ()) -> Iterator[Job]:
+        with closing(self.db.execute(f"SELECT {rows.JOB_COLUMNS} FROM jobs WHERE {clause}", parameters)) as cursor:
+            yield from map(rows.job_from_row, cursor)
+
+    def jobs(
+        self, cluster: str | None = None, states: Collection[State] = LIVE, *, unfold: bool = False
+    ) -> Iterator[Job]:
+        """Jobs in these states, oldest first. `unfold` gives each array's tasks in its place."""
+        where = f"state IN ({rows.placeholders(len(states))}) AND (? IS NULL OR cluster = ?)"
+        parameters = (*states, cluster, cluster)
+        only_live = LIVE.issuperset(states)
+        top = rows.ON_BOARD if only_live else "parent_uid IS NULL"
+        if not unfold:
+            return self.select_jobs(f"{top} AND {where} ORDER BY +uid", parameters)
+        scope = "archived = 0 AND " if only_live else ""
+        return self.select_jobs(f"{scope}tasks IS NULL AND {where} ORDER BY uid", parameters)
+
+    def job(self, uid: int) -> Job | None:
+        return next(self.select_jobs("uid = ?", (uid,)), None)
+
+    def tasks(self, parent_uid: int) -> list[Job]:
+        return list(self.select_jobs("parent_uid = ? ORDER BY CAST(task_id AS INTEGER), uid", (parent_uid,)))
+
+    def find(self, ref: str) -> Job | None:
+        """The newest job for `CLUSTER:ID`, or for a bare id that only one cluster has."""
+        cluster, colon, job_id = storable(ref).strip().partition(":")
+        if colon:
+            job = next(self.select_jobs("id = ? AND cluster = ? ORDER BY uid DESC", (job_id, cluster)), None)
+            if job is None:
+                self.cluster(cluster)
+            return job
+        newest = {job.cluster: job for job in self.select_jobs("id = ? ORDER BY uid", (cluster,))}
+        if len(newest) > 1:
+            raise UsageError(f"{ref!r} is ambiguous; say {' or '.join(job.ref for job in newest.values())}.")
+        return next(iter(newest.values()), None)
+
+    def state_changes(self, uid: int) -> list[StateChange]:
+        query = "SELECT at, old_state, new_state, reason FROM state_changes WHERE job_uid = ? ORDER BY seq"
+        return [
+            StateChange(uid, at, State(old) if old else None, State(new), reason)
+            for at, old, new, reason in self.db.execute(query, (uid,)).fetchall()
+        ]
+
+    def spec(self, job: Job) -> JobSpec | None:
+        """What was submitted, if qdeck submitted it."""
+        query = "SELECT spec FROM submissions WHERE job_uid = ?"
+        found = self.db.execute(query, (job.parent_uid or job.uid,)).fetchall()
+        return JobSpec.from_dict(json.loads(found[0][0])) if found else None
+
+    def nodes(self, cluster: str | None = None) -> list[Node]:
+        nodes = map(rows.node_from_row, self._of_cluster("nodes", rows.NODE_COLUMNS, cluster))
+        return sorted(nodes, key=lambda node: (node.cluster, natural_key(node.name)))
+
+    def pools(self, cluster: str | None = None) -> list[Pool]:
+        pools = map(rows.pool_from_row, self._of_cluster("pools", rows.POOL_COLUMNS, cluster))
+        return sorted(pools, key=lambda pool: (pool.cluster, natural_key(pool.name)))
+
+    def scratch(self, cluster: str | None = None) -> list[Scratch]:
+        disks = map(rows.scratch_from_row, self._of_cluster("scratch", rows.SCRATCH_COLUMNS, cluster))
+        return sorted(disks, key=lambda disk: (disk.cluster, disk.path, natural_key(disk.node or "")))
+
+    def _of_cluster(self, table: str, columns: str, cluster: str | None) -> list[Any]:
+        query = f"SELECT {columns} FROM {table} WHERE ? IS NULL OR cluster = ?"
+        return self.db.execute(query, (cluster, cluster)).fetchall()
+
+
+def natural_key(name: str) -> str:
+    """Sorts n2 before n10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

@@ -1,0 +1,61 @@
+"""Records to table rows and back."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from qdeck_store.records import Job, Node, Pool, Scratch
+from qdeck_store.states import NodeState, State
+
+JOB_COLUMNS = ", ".join(Job._fields)
+NODE_COLUMNS = ", ".join(Node._fields)
+POOL_COLUMNS = ", ".join(Pool._fields)
+SCRATCH_COLUMNS = ", ".join(Scratch._fields)
+
+# Spelt exactly as in the index, or SQLite won't use it.
+ON_BOARD = "archived = 0 AND parent_uid IS NULL"
+
+_STATES = {state.value: state for state in State}
+_TASKS = Job._fields.index("tasks")
+
+
+def job_from_row(row: Sequence[Any]) -> Job:
+    values = list(row)
+    values[1] = _STATES[values[1]]
+    if values[_TASKS]:
+        values[_TASKS] = json.loads(values[_TASKS])
+    return Job._make(values)
+
+
+def job_to_row(job: Job) -> tuple[Any, ...]:
+    # Plain str, because sqlite3 binds its subclasses several times slower.
+    return (job.id, str(job.state), *job[2:_TASKS], job.tasks and json.dumps(job.tasks), *job[_TASKS + 1 :])
+
+
+def node_from_row(row: Sequence[Any]) -> Node:
+    node = Node._make(row)
+    return node._replace(state=NodeState(node.state), pools=_tuples(node.pools))
+
+
+def pool_from_row(row: Sequence[Any]) -> Pool:
+    pool = Pool._make(row)
+    lists = ("parallel_environments", "warnings", "details")
+    return pool._replace(**{key: _tuples(getattr(pool, key)) for key in lists})
+
+
+@lru_cache(maxsize=256)
+def _tuples(text: str) -> Any:
+    return tuple(tuple(item) if isinstance(item, list) else item for item in json.loads(text))
+
+
+def scratch_from_row(row: Sequence[Any]) -> Scratch:
+    return Scratch(row[0] or None, *row[1:])
+
+
+def to_row(record: Node | Pool) -> tuple[Any, ...]:
+    return tuple(json.dumps(value) if isinstance(value, tuple) else value for value in record)
+
+
+def placeholders(count: int) -> str:
+    return ", ".join("?" * count)

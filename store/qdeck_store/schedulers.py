@@ -1,0 +1,39 @@
+"""The registry of schedulers: names only, so that reading a config imports no backend."""
+
+from qdeck_store.errors import UsageError, suggestion
+
+ENTRY_POINT_GROUP = "qdeck.backends"
+
+BUILT_IN = {
+    "slurm": "qdeck_backends.slurm:SlurmBackend",
+    "gridengine": "qdeck_backends.gridengine:GridEngineBackend",
+    "htcondor": "qdeck_backends.htcondor:HTCondorBackend",
+    "yarn": "qdeck_backends.yarn:YarnBackend",
+    "azure-batch": "qdeck_backends.azure_batch:AzureBatchBackend",
+    "local": "qdeck_backends.local:LocalBackend",
+}
+# The scheduler that needs no cluster, and so is there without a config file.
+FALLBACK = "local"
+
+_ALIASES = {
+    **dict.fromkeys(("sge", "uge", "soge", "ogs", "grid-engine"), "gridengine"),
+    **dict.fromkeys(("condor", "ht-condor"), "htcondor"),
+    **dict.fromkeys(("hadoop", "hadoop-yarn"), "yarn"),
+    **dict.fromkeys(("azure", "azurebatch"), "azure-batch"),
+}
+
+
+def installed() -> dict[str, str]:
+    """Every scheduler's backend class, those of other packages included."""
+    from importlib.metadata import entry_points
+
+    return BUILT_IN | {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def scheduler_name(text: str) -> str:
+    """The registered name for a scheduler as someone typed it."""
+    name = "-".join(text.lower().replace("_", " ").split())
+    name = _ALIASES.get(name, name)
+    if name in BUILT_IN or name in (known := installed()):
+        return name
+    raise UsageError(f"scheduler: {text!r} is not one of {', '.join(known)}{suggestion(name, known)}")

@@ -1,0 +1,98 @@
+"""The store's tables. A released migration never changes: add another."""
+
+import sqlite3
+
+from qdeck_store.errors import StoreError
+
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
+
+    CREATE TABLE clusters (
+        name TEXT PRIMARY KEY, scheduler TEXT NOT NULL, host TEXT, position INTEGER NOT NULL,
+        configured INTEGER NOT NULL, read_only INTEGER NOT NULL, is_default INTEGER NOT NULL,
+        health TEXT NOT NULL, error TEXT, polled_at REAL, fresh_until REAL,
+        poll_rate REAL, request_rate REAL, profile TEXT NOT NULL
+    ) WITHOUT ROWID;
+
+    -- Live jobs and history. A job leaves the board (archived = 1) some time after it ends.
+    CREATE TABLE jobs (
+        uid INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT NOT NULL, id TEXT NOT NULL,
+        archived INTEGER NOT NULL DEFAULT 0, parent_uid INTEGER, state TEXT NOT NULL,
+        name TEXT, user TEXT, native_state TEXT, reason TEXT, queue TEXT,
+        slots INTEGER, nodes INTEGER, memory INTEGER, time_limit INTEGER, gpus INTEGER,
+        submitted_at REAL, started_at REAL, ended_at REAL, exit_code INTEGER, signal INTEGER,
+        parent_id TEXT, task_id TEXT, tasks TEXT, hosts TEXT, priority INTEGER, restarts INTEGER,
+        cause TEXT, cpu_time REAL, peak_memory INTEGER, left_at REAL, killed_at REAL,
+        tag TEXT, workdir TEXT, stdout TEXT, stderr TEXT, url TEXT, extra TEXT
+    );
+    CREATE INDEX jobs_by_id ON jobs (id, cluster);
+    CREATE INDEX jobs_by_parent ON jobs (parent_uid, state) WHERE parent_uid IS NOT NULL;
+    CREATE INDEX jobs_on_board ON jobs (state, cluster) WHERE archived = 0 AND parent_uid IS NULL;
+
+    CREATE TABLE state_changes (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, job_uid INTEGER NOT NULL, at REAL NOT NULL,
+        old_state TEXT, new_state TEXT NOT NULL, reason TEXT
+    );
+    CREATE INDEX state_changes_by_job ON state_changes (job_uid);
+
+    -- status: sending, accepted, refused, or lost (never seen on the cluster).
+    CREATE TABLE submissions (
+        tag TEXT PRIMARY KEY, cluster TEXT NOT NULL, created_at REAL NOT NULL, status TEXT NOT NULL,
+        spec TEXT NOT NULL, receipt TEXT, job_uid INTEGER, error TEXT
+    );
+    CREATE INDEX submissions_by_job ON submissions (job_uid);
+
+    CREATE TABLE nodes (
+        cluster TEXT NOT NULL, name TEXT NOT NULL, state TEXT NOT NULL,
+        slots_total INTEGER, slots_used INTEGER, slots_free INTEGER, gpus_total INTEGER, gpus_used INTEGER,
+        memory_total INTEGER, memory_used INTEGER, pools TEXT NOT NULL, native_state TEXT, reason TEXT,
+        PRIMARY KEY (cluster, name)
+    );
+
+    CREATE TABLE pools (
+        cluster TEXT NOT NULL, name TEXT NOT NULL, state TEXT NOT NULL,
+        slots_total INTEGER, slots_used INTEGER, slots_free INTEGER, slots_waiting INTEGER,
+        nodes INTEGER, target_nodes INTEGER, time_limit INTEGER,
+        parallel_environments TEXT NOT NULL, warnings TEXT NOT NULL, details TEXT NOT NULL,
+        PRIMARY KEY (cluster, name)
+    );
+
+    -- node is '' for a shared file system, as a key can't hold NULL.
+    CREATE TABLE scratch (
+        cluster TEXT NOT NULL, node TEXT NOT NULL, path TEXT NOT NULL,
+        bytes_total INTEGER, bytes_used INTEGER, bytes_free INTEGER, measured_at REAL,
+        inodes_total INTEGER, inodes_used INTEGER, quota_bytes INTEGER, quota_used INTEGER,
+        quota_inodes INTEGER, quota_inodes_used INTEGER, quota_grace TEXT, error TEXT,
+        PRIMARY KEY (cluster, node, path)
+    );
+
+    CREATE TABLE scratch_samples (
+        cluster TEXT NOT NULL, node TEXT NOT NULL, path TEXT NOT NULL, at REAL NOT NULL,
+        bytes_used INTEGER, bytes_free INTEGER,
+        PRIMARY KEY (cluster, node, path, at)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE load_samples (
+        cluster TEXT NOT NULL, at REAL NOT NULL, slots_total INTEGER, slots_used INTEGER, jobs_waiting INTEGER,
+        PRIMARY KEY (cluster, at)
+    ) WITHOUT ROWID;
+    """,
+)
+VERSION = len(MIGRATIONS)
+
+
+def stored_version(connection: sqlite3.Connection) -> int:
+    """The store's format version, refusing one that a newer qdeck wrote."""
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > VERSION:
+        raise StoreError(
+            f"The store has format {version}, and this qdeck reads up to {VERSION}; upgrade qdeck to open it."
+        )
+    return version
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Bring the store up to date, each step whole or not at all."""
+    for version in range(stored_version(connection), VERSION):
+        connection.executescript(f"BEGIN IMMEDIATE; {MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT;")

@@ -1,0 +1,139 @@
+"""The scheduler-neutral description of a job, a shell and a change of size."""
+
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
+from typing import Any
+
+from qdeck_store.arrays import parse_tasks
+
+
+class Parallel(StrEnum):
+    SMP = "smp"
+    MPI = "mpi"
+    SHARDS = "shards"
+
+
+@dataclass(frozen=True, slots=True)
+class Staging:
+    """The job file's [scratch] table."""
+
+    copy_in: tuple[str, ...] = ()
+    copy_out: tuple[str, ...] = ()
+    checkpoint: tuple[str, ...] = ()
+    checkpoint_every: int = 1800
+    # How often the job may queue itself again on nearing its time limit.
+    resubmit: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """What to run. Exactly one of `command`, `script` and `native` is set; `jobfile.build_spec` checks the rest.
+
+    Text may hold lone surrogates for bytes that aren't UTF-8: encode it with `surrogateescape`.
+    """
+
+    name: str | None = None
+    command: tuple[str, ...] = ()
+    # The text of a script that qdeck runs as it would a command.
+    script: str | None = None
+    # The text of a file of the scheduler's own kind, whose directives hold unless a key here is set.
+    native: str | None = None
+    # The file that `script` or `native` was read from.
+    source: str | None = None
+    queue: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    # Slots and memory are totals, for the job or each task; GPUs are per node.
+    slots: int | None = None
+    nodes: int | None = None
+    per_node: int | None = None
+    memory: int | None = None
+    time: int | None = None
+    gpus: int | None = None
+    array: str | None = None
+    throttle: int | None = None
+    parallel: Parallel | None = None
+    pe: str | None = None
+    # Paths on this machine, relative to `origin` or absolute.
+    upload: tuple[str, ...] = ()
+    workdir: str | None = None
+    hold: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    # Variables copied from the submitter's environment. Their values are in `secrets`.
+    pass_env: tuple[str, ...] = ()
+    # Jobs that must succeed first: REFs as typed, which the daemon turns into this cluster's ids.
+    after: tuple[str, ...] = ()
+    directives: tuple[str, ...] = ()
+    requirements: str | None = None
+    ports: int | None = None
+    # A file on this machine that gets the REF as soon as it is known.
+    id_file: str | None = None
+    scratch: Staging | None = None
+    # Keys of one scheduler alone, declared in its profile's `submit_options`.
+    options: dict[str, Any] = field(default_factory=dict)
+    # The folder on this machine that relative paths start from.
+    origin: str = "."
+    # Never stored, previewed, logged or put on a command line.
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def task_ids(self) -> list[int]:
+        return parse_tasks(self.array) if self.array else []
+
+    @property
+    def default_name(self) -> str:
+        """What to call the job when it has no name: its program or file."""
+        program = self.command[0] if self.command else self.source or ""
+        return program.rpartition("/")[2] or "job"
+
+    def keys_in_use(self) -> set[str]:
+        """The keys that a backend must honour. `parallel` counts as `smp`, `mpi` or `shards`."""
+        keys = {each.name for each in fields(self) if getattr(self, each.name)}
+        if self.parallel:
+            keys.add(self.parallel.value)
+        if self.scratch:
+            keys |= {key for key in ("checkpoint", "resubmit") if getattr(self.scratch, key)}
+        return keys - {"name", "source", "origin", "secrets", "id_file", "options", "parallel"}
+
+    def to_dict(self, *, with_secrets: bool = False) -> dict[str, Any]:
+        return asdict(self) | ({} if with_secrets else {"secrets": {}})
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "JobSpec":
+        values = _with_tuples(data)
+        if values.get("parallel"):
+            values["parallel"] = Parallel(values["parallel"])
+        if values.get("scratch") is not None:
+            values["scratch"] = Staging(**_with_tuples(values["scratch"]))
+        return cls(**values)
+
+
+@dataclass(frozen=True, slots=True)
+class ShellSpec:
+    """A new interactive job."""
+
+    queue: str | None = None
+    pe: str | None = None
+    slots: int | None = None
+    memory: int | None = None
+    time: int | None = None
+    gpus: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resize:
+    """New totals for a job; None leaves one as it is."""
+
+    slots: int | None = None
+    nodes: int | None = None
+    memory: int | None = None
+    time: int | None = None
+
+
+def given(request: ShellSpec | Resize) -> dict[str, Any]:
+    """The values that were asked for."""
+    return {key: value for key, value in asdict(request).items() if value is not None}
+
+
+def _with_tuples(data: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}

@@ -1,0 +1,25 @@
+"""Reading TOML that people wrote."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from qdeck_store.errors import UsageError
+from qdeck_store.text import read_text, storable
+
+_HINTS = {
+    "Invalid value": ' Text, sizes and durations go in straight quotes, like "8G".',
+    "Expected newline": ' Text, sizes and durations go in straight quotes, like "8G".',
+    "Unescaped": " Put text with backslashes in single quotes.",
+    "Invalid hex": " Put text with backslashes in single quotes.",
+}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(storable(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        hint = next((hint for start, hint in _HINTS.items() if str(error).startswith(start)), "")
+        raise UsageError(f"{path}: {error}.{hint}") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{path} holds a value that is nested too deeply or is too long.") from None
