@@ -1,0 +1,186 @@
+"""Asking the daemon for things. Calls block, each on a connection of its own, so any thread may make them.
+
+Failures are QdeckErrors. This module stays light: commands import it at every start.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from qdeck_daemon import wire
+from qdeck_daemon.connection import Connection, DaemonGone, connect
+from qdeck_store.answers import ActionResult, Check, Explanation, LogChunk, Progress, Prompt, Usage
+from qdeck_store.config import load_config
+from qdeck_store.errors import NotConnected, OutcomeUnknown, QdeckError
+from qdeck_store.forms import Field
+from qdeck_store.paths import Paths
+from qdeck_store.profile import Target
+from qdeck_store.spec import JobSpec, Resize, ShellSpec, given
+
+OnProgress = Callable[[Progress], None]
+# Gives the user's answer, or None to give up.
+OnPrompt = Callable[[Prompt], str | None]
+
+_LOGIN_VARIABLES = ("SSH_AUTH_SOCK", "KRB5CCNAME", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY")
+
+
+class Notice(NamedTuple):
+    """The store changed. `what` holds some of: clusters, jobs, nodes, pools, scratch, alerts."""
+
+    what: tuple[str, ...]
+    cluster: str | None = None
+
+
+class Watch(Connection):
+    """While open, the daemon polls at the quicker interval and pushes notices, the first of them at once."""
+
+    def __iter__(self) -> Iterator[Notice]:
+        """Ends when the daemon goes or `close` is called."""
+        try:
+            while True:
+                what, cluster = self.receive()["notice"]
+                yield Notice(tuple(what), cluster)
+        except DaemonGone:
+            return
+
+
+class Client:
+    def __init__(self, paths: Paths) -> None:
+        self.paths = paths
+
+    def call(self, op: str, progress: OnProgress | None = None, ask: OnPrompt | None = None, /, **args: Any) -> Any:
+        with connect(self.paths) as connection:
+            connection.request(op, **args)
+            while "result" not in (message := connection.receive()):
+                if "progress" in message and progress:
+                    progress(Progress(*message["progress"]))
+                elif "prompt" in message:
+                    connection.send({"answer": ask(Prompt(*message["prompt"])) if ask else None})
+            return message["result"]
+
+    def _change(self, op: str, progress: OnProgress | None = None, /, **args: Any) -> Any:
+        try:
+            return self.call(op, progress, **args)
+        except DaemonGone:
+            raise OutcomeUnknown("The daemon stopped midway; check `qdeck jobs` before trying again.") from None
+
+    def start(self) -> dict[str, Any]:
+        """Make sure that the daemon runs with the config as it is now; gives its status."""
+        status: dict[str, Any] = self.call("start")
+        return status
+
+    def status(self) -> dict[str, Any] | None:
+        """None if the daemon isn't running."""
+        try:
+            with Connection(self.paths) as connection:
+                connection.request("status")
+                return dict(connection.receive()["result"])
+        except (NotConnected, DaemonGone):
+            return None
+
+    def stop(self) -> None:
+        try:
+            with Connection(self.paths) as connection:
+                connection.request("stop")
+                connection.receive()
+        except (NotConnected, DaemonGone):
+            pass
+        deadline = time.monotonic() + 30
+        while self.paths.daemon_is_running():
+            if time.monotonic() > deadline:
+                raise QdeckError(f"The daemon has not stopped; see {self.paths.log}.")
+            time.sleep(0.02)
+
+    def watch(self, clusters: Sequence[str] | None = None) -> Watch:
+        connect(self.paths).close()
+        watch = Watch(self.paths)
+        watch.request("watch", clusters=clusters)
+        return watch
+
+    def refresh(self, cluster: str | None = None, *, only: str | None = None) -> dict[str, str | None]:
+        """Poll now; gives each cluster's error, or None. `only` is "jobs", "scratch" or "unpolled"."""
+        return dict(self.call("refresh", cluster=cluster, only=only))
+
+    def preview(self, cluster: str, spec: JobSpec) -> str:
+        """Exactly what `submit` would send."""
+        return str(self.call("preview", cluster=cluster, spec=spec.to_dict()))
+
+    def submit(self, cluster: str, spec: JobSpec, progress: OnProgress | None = None) -> str:
+        """Gives the new job's REF, which is in the store by then."""
+        return str(self._change("submit", progress, cluster=cluster, spec=spec.to_dict(with_secrets=True)))
+
+    def act(self, action: str, uids: Sequence[int], progress: OnProgress | None = None) -> list[ActionResult]:
+        """Kill, hold, release or clear jobs, and read them back."""
+        return [ActionResult(*each) for each in self._change("act", progress, action=action, uids=list(uids))]
+
+    def restart(
+        self, uid: int, *, failed_only: bool = False, change: Resize | None = None, spec: JobSpec | None = None
+    ) -> ActionResult:
+        """Run a job again. Pass its recorded `spec`, if any, so that its `pass_env` variables are sent afresh."""
+        secrets = {name: os.environ[name] for name in (spec.pass_env if spec else ()) if name in os.environ}
+        values = given(change or Resize())
+        return ActionResult(*self._change("restart", uid=uid, failed_only=failed_only, change=values, secrets=secrets))
+
+    def resize(self, uid: int, change: Resize) -> str:
+        """Gives a sentence on what changed, once that has been read back."""
+        return str(self._change("resize", uid=uid, change=given(change)))
+
+    def operate(self, cluster: str, target: Target, name: str, subject: str | int, values: Mapping[str, Any]) -> str:
+        """Run an Operation on a job's uid, or a pool's or node's name, with its fields as they were typed."""
+        return str(self._change("operate", cluster=cluster, target=target, name=name, subject=subject, values=values))
+
+    def read_log(self, uid: int, stream: str, offset: int, length: int) -> LogChunk:
+        """A negative offset counts from the end. At most 4 MiB at a time."""
+        data, start, size = self.call("read_log", uid=uid, stream=stream, offset=offset, length=length)
+        return LogChunk(wire.unpack(data), start, size)
+
+    def explain(self, uid: int) -> Explanation:
+        summary, details, *rest = self.call("explain", uid=uid)
+        return Explanation(summary, tuple(details), *rest)
+
+    def usage(self, uid: int) -> Usage:
+        return Usage(*self.call("usage", uid=uid))
+
+    def fetch(self, uid: int, patterns: Sequence[str], into: Path, progress: OnProgress | None = None) -> list[str]:
+        return list(self.call("fetch", progress, uid=uid, patterns=list(patterns), into=str(into.absolute())))
+
+    def shell(self, cluster: str, where: ShellSpec | int | str) -> int:
+        """Hand this process's terminal to a new interactive job, a job's uid or a node; gives the exit status."""
+        from qdeck_daemon.shell_client import relay_shell
+
+        place = given(where) if isinstance(where, ShellSpec) else where
+        with connect(self.paths) as connection:
+            return relay_shell(connection, cluster=cluster, where=place)
+
+    def login(self, cluster: str, ask: OnPrompt) -> str:
+        options = getattr(load_config(self.paths.config).clusters.get(cluster), "options", {})
+        named = [str(value) for key, value in options.items() if key.endswith("_env")]
+        return str(self.call("login", None, ask, cluster=cluster, environ=_login_environ(*named)))
+
+    def logout(self, cluster: str) -> str:
+        return str(self.call("logout", cluster=cluster))
+
+    def detect(self, table: Mapping[str, Any], ask: OnPrompt) -> list[str]:
+        """The schedulers that answer at a config table's `host`, `ssh_config` and `setup`."""
+        return list(self.call("detect", None, ask, table=table, environ=_login_environ()))
+
+    def config_fields(self, scheduler: str) -> list[Field]:
+        """A scheduler's own config keys."""
+        return [Field.from_dict(each) for each in self.call("config_fields", scheduler=scheduler)]
+
+    def add_cluster(self, name: str, table: Mapping[str, Any]) -> None:
+        """Check a cluster's table, add it to the config file and start polling it."""
+        self.call("add_cluster", name=name, table=table)
+
+    def remove_cluster(self, name: str) -> None:
+        self.call("remove_cluster", name=name)
+
+    def doctor(self, cluster: str, *, run_jobs: bool = False, progress: OnProgress | None = None) -> list[Check]:
+        return [Check(*each) for each in self.call("doctor", progress, cluster=cluster, run_jobs=run_jobs)]
+
+
+def _login_environ(*names: str) -> dict[str, str]:
+    """The daemon's environment dates from its start, so a login hands it the caller's."""
+    return {name: os.environ[name] for name in (*_LOGIN_VARIABLES, *names) if name in os.environ}

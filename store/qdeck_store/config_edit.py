@@ -1,0 +1,100 @@
+"""Changing the config and job files while keeping the user's comments."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from qdeck_store.config import load_config, parse_cluster, parse_config
+from qdeck_store.errors import UsageError, suggestion
+from qdeck_store.forms import normal_key
+from qdeck_store.text import read_text, storable
+
+
+def add_clusters(path: Path, tables: Mapping[str, Mapping[str, Any]]) -> None:
+    """Append clusters to the config. Use the client's `add_cluster`, which has the backend check its keys too."""
+    existing = load_config(path).clusters
+    document = _open(path)
+    for name, table in tables.items():
+        if name in existing:
+            raise UsageError(f"A cluster named {name!r} is already in {path}.")
+        parse_cluster(name, table, path.parent)
+        clusters = document.setdefault(_spelling(document, "clusters"), tomlkit.table(is_super_table=True))
+        clusters[name] = _filled(table)
+    parse_config(document.unwrap(), path.parent)
+    _save(path, document)
+
+
+def remove_cluster(path: Path, name: str) -> None:
+    config = load_config(path)
+    if name not in config.clusters:
+        raise UsageError(f"No cluster in {path} is named {name!r}{suggestion(name, config.clusters)}")
+    document = _open(path)
+    clusters: Any = document[_spelling(document, "clusters")]
+    # Comments under a table's last key belong to it for tomlkit, but usually introduce what follows.
+    kept = _closing_comments(tomlkit.dumps(clusters[name]) if clusters[name].is_table() else "")
+    before = tomlkit.dumps(document)
+    del clusters[name]
+    if config.default_cluster == name:
+        del document[_spelling(document, "default_cluster")]
+    _save(path, tomlkit.parse(_put_back(kept, before, tomlkit.dumps(document))))
+
+
+def save_job_file(path: Path, values: Mapping[str, Any]) -> None:
+    """Write these keys, removing those that are blank, and leave the rest of the file as it is."""
+    document = _open(path)
+    filled = _filled(values)
+    for key in values:
+        spelling = _spelling(document, key)
+        if key not in filled:
+            document.pop(spelling, None)
+        elif document.get(spelling) != filled[key]:
+            document[spelling] = filled[key]
+    _save(path, document)
+
+
+def _closing_comments(table: str) -> str:
+    lines = table.splitlines(keepends=True)
+    count = next((index for index, line in enumerate(reversed(lines)) if line.strip()[:1] not in ("", "#")), len(lines))
+    return "".join(lines[len(lines) - count :]).lstrip("\n")
+
+
+def _put_back(comments: str, before: str, after: str) -> str:
+    if not comments:
+        return after
+    following = before.partition(comments)[2].partition("\n")[0]
+    cut = f"\n{after}".find(f"\n{following}") if following else -1
+    return after + comments if cut < 0 else after[:cut] + comments + after[cut:]
+
+
+def _filled(values: Mapping[str, Any]) -> dict[str, Any]:
+    listed = {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
+    return {key: value for key, value in listed.items() if value not in (None, "", [], {})}
+
+
+def _spelling(document: tomlkit.TOMLDocument, key: str) -> str:
+    return next((written for written in document if normal_key(written) == key), key)
+
+
+def _open(path: Path) -> tomlkit.TOMLDocument:
+    try:
+        return tomlkit.parse(storable(read_text(path)) if path.exists() else "")
+    except TOMLKitError as error:
+        raise UsageError(f"{path}: {error}.") from None
+
+
+def _save(path: Path, document: tomlkit.TOMLDocument) -> None:
+    target = path.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.write_text(storable(tomlkit.dumps(document)), encoding="utf-8")
+            draft.chmod(target.stat().st_mode if target.exists() else 0o600)
+            os.replace(draft, target)
+    except OSError as error:
+        raise UsageError(f"Can't write {path}: {error.strerror}.") from None
