@@ -1,0 +1,52 @@
+"""The lines that start the user's own program."""
+
+import hashlib
+import posixpath
+import re
+
+from qdeck_backends.jobscript.dialect import Dialect
+from qdeck_backends.jobscript.quoting import quote, quote_all, to_bytes
+from qdeck_store.errors import UsageError
+from qdeck_store.spec import JobSpec, Parallel
+
+
+def exports(spec: JobSpec) -> list[str]:
+    for name in spec.env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise UsageError(f"env: {name!r} is not a variable's name; use letters, digits and _.")
+    return [f"export {name}={quote(value)}" for name, value in spec.env.items()]
+
+
+def write_script(spec: JobSpec) -> list[str]:
+    """Lines that put `script` in the current folder. Its name follows from its text, so that tasks can share it."""
+    if spec.script is None:
+        return []
+    name = re.sub(r"[^A-Za-z0-9._-]+", "_", posixpath.basename(spec.source or "script"))[-60:]
+    return [
+        f'qdeck_script="$PWD/.qdeck/{digest(spec.script)}/{name}"',
+        'if [ ! -f "$qdeck_script" ]; then',
+        '  mkdir -p "${qdeck_script%/*}" && qdeck_part=$(mktemp "$qdeck_script.XXXXXX") || exit',
+        f'  printf %s {quote(spec.script)} >"$qdeck_part" && mv -f "$qdeck_part" "$qdeck_script" || exit',
+        "fi",
+    ]
+
+
+def command_line(spec: JobSpec, dialect: Dialect) -> str:
+    if spec.script is not None:
+        line = f'{quote_all(_interpreter(spec.script))} "$qdeck_script"'
+    elif not spec.command:
+        raise UsageError("command: the job has nothing to run.")
+    else:
+        # bash's exec would take such a name for an option of its own.
+        line = "env -- " * spec.command[0].startswith("-") + quote_all(spec.command)
+    return f"{dialect.mpi} {line}" if spec.parallel is Parallel.MPI else line
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(to_bytes(text)).hexdigest()[:12]
+
+
+def _interpreter(script: str) -> list[str]:
+    """The #! line as the kernel splits it. Naming it spares the file an execute bit, which some mounts forbid."""
+    first = script.partition("\n")[0]
+    return (first[2:].strip().split(None, 1) if first.startswith("#!") else []) or ["/bin/sh"]

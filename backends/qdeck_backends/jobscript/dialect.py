@@ -1,0 +1,34 @@
+"""What a job script needs to know about its scheduler."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """Pieces of sh. An expression is put between double quotes; a prefix goes before a command's words."""
+
+    # Expression: the job's id as the scheduler's tools print it, with the task where it is one.
+    job_id: str
+    # Expression: the index that the user asked for. Read in arrays only.
+    task_id: str = ""
+    # Expression: the slots granted. Left out, the slots asked for.
+    slots: str | None = None
+    # A command that prints each of the job's hosts once, a line each. Left out, a job has one host.
+    hosts: str | None = None
+    # Prefix: starts one rank for each slot.
+    mpi: str | None = None
+    # Prefix: runs a program on $qdeck_host, the host numbered $qdeck_index from 0. It must pass on the environment,
+    # standard input and the exit status.
+    on_host: str | None = None
+    # Expression, in place of `on_host` where the scheduler starts the script on every node: this node's number.
+    shard: str | None = None
+    # Lines that queue the job again, run last of all. They may exit.
+    requeue: str | None = None
+    # Sent `warning_lead` seconds before the time limit. Left out, the script times itself.
+    warning_signals: tuple[str, ...] = ()
+    # Whether those also announce a suspension, so that one far from the limit only saves a checkpoint.
+    warns_of_suspension: bool = False
+    # Sent when the job is killed, some seconds before SIGKILL.
+    stop_signals: tuple[str, ...] = ("TERM",)
+    # Lines that see, and may change, $qdeck_status before the script exits with it.
+    before_exit: str | None = None
