@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Tests mostly wait, so there are more workers than cores.
+PYTEST := $(BIN)/pytest --dist loadgroup
+WORKERS ?= 3
+CLUSTER_WORKERS ?= 6
+# The test bed's services that `make test-clusters` starts; by default, all.
+CLUSTERS ?=
+
+.PHONY: run test lint test-clusters
+
+run: .venv/.installed
+	@$(BIN)/qdeck
+
+test: .venv/.installed-dev
+	$(PYTEST) -n $(WORKERS) -m "not clusters" $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# In a bed of its own, which goes away however the run ends.
+test-clusters: .venv/.installed-dev
+	@export QDECK_TESTBED="$$(mktemp -d "$${TMPDIR:-/tmp}/qdeck-bed-XXXX")"; \
+	trap '$(BIN)/python -m tests.clusters down' EXIT; trap 'exit 130' INT TERM HUP; \
+	$(BIN)/python -m tests.clusters up $(CLUSTERS) && \
+	QDECK_REQUIRE_CLUSTERS=$(if $(CLUSTERS),0,1) $(PYTEST) -n $(CLUSTER_WORKERS) -m clusters $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("qdeck needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[test,lint]'
+	@touch $@ .venv/.installed

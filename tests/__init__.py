@@ -1,0 +1,1 @@
+"""The test suite, with its support code and real test clusters."""

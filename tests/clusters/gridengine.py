@@ -1,0 +1,145 @@
+"""A Grid Engine cell: queue `all.q` on ge1 to ge3, PEs `smp` and `mpi`, and a scratch load sensor."""
+
+import socket
+from pathlib import Path
+
+from tests.clusters.bed import ADDRESSES
+from tests.clusters.host import run, write
+from tests.clusters.service import Service
+from tests.clusters.sshd import cluster_table
+
+PROGRAMS = Path("/usr/lib/gridengine")
+DATA = Path("/usr/share/gridengine")
+SENSOR = """\
+#!/bin/sh
+while read -r request && [ "$request" != quit ]; do
+    df -Pk {scratch} | awk -v host="$(hostname)" 'NR == 2 {{
+        print "begin"; print host ":scratch_total:" $2 "K"; print host ":scratch_free:" $4 "K"; print "end"
+    }}'
+done
+"""
+RESOURCES = {
+    "h_vmem": "h_vmem MEMORY <= YES YES 1G 0",
+    "scratch_total": "scratch_total MEMORY <= YES NO 0 0",
+    "scratch_free": "scratch_free MEMORY <= YES NO 0 0",
+}
+READY = f'test "$(qhost -F scratch_free | grep -c scratch_free)" = {len(ADDRESSES)}'
+
+
+class GridEngine(Service):
+    name = "gridengine"
+    needs = ("sshd",)
+    packages = ("gridengine-master", "gridengine-exec", "gridengine-client", "mpich", "libmpich-dev")
+
+    def start(self, bed):
+        folder = bed.root / self.name
+        env = {
+            "SGE_ROOT": str(folder),
+            "SGE_CELL": "default",
+            "SGE_QMASTER_PORT": str(bed.port("gridengine.qmaster")),
+            "SGE_EXECD_PORT": str(bed.port("gridengine.execd")),
+        }
+        daemon_env = env | bed.loopback_env() | {"SGE_ND": "1"}
+        _create_cell(bed, folder, env)
+        bed.spawn("gridengine.qmaster", [PROGRAMS / "sge_qmaster"], env=daemon_env)
+        bed.wait_for(self.name, "qconf -sh", env=env)
+        _configure(bed, folder, env)
+        nodes = {node: f"gridengine.{node}" for node in ADDRESSES}
+        for size, (node, process) in enumerate(nodes.items(), 1):
+            node_env = daemon_env | {"TESTBED_ADDRESS": ADDRESSES[node]}
+            bed.spawn(process, [PROGRAMS / "sge_execd"], env=node_env, node=node, scratch_gib=size)
+        bed.wait_for(self.name, READY, env=env)
+        bed.export(env)
+        return {
+            "cluster": cluster_table(bed, "gridengine"),
+            "env": env,
+            "controller": "gridengine.qmaster",
+            "ready": READY,
+            "nodes": nodes,
+        }
+
+
+def _settings(base="", **changes):
+    """Grid Engine's `name value` format: the lines of `base`, with changes."""
+    lines = [line for line in base.replace("\\\n", " ").splitlines() if line.strip() and line[0] != "#"]
+    table = dict(line.split(None, 1) for line in lines) | changes
+    return "".join(f"{name} {value}\n" for name, value in table.items())
+
+
+def _none(names):
+    return dict.fromkeys(names.split(), "NONE")
+
+
+def _create_cell(bed, folder, env):
+    host, spool = socket.gethostname(), folder / "spool"
+    for part in ("qmaster/job_scripts", "execd", "db"):
+        (spool / part).mkdir(parents=True)
+    (folder / "util").symlink_to(DATA / "util")
+    architecture = run([DATA / "util/arch"]).stdout.strip()
+    for part in ("bin", "lib", "utilbin"):
+        (folder / part).mkdir()
+        (folder / part / architecture).symlink_to(PROGRAMS)
+    bootstrap = _settings(
+        admin_user="none",
+        default_domain="none",
+        ignore_fqdn="true",
+        spooling_method="berkeleydb",
+        spooling_lib="libspoolb",
+        spooling_params=spool / "db",
+        binary_path=folder / "bin",
+        qmaster_spool_dir=spool / "qmaster",
+        security_mode="none",
+        listener_threads=2,
+        worker_threads=2,
+        scheduler_threads=1,
+    )
+    write(folder / "default/common/bootstrap", bootstrap)
+    write(folder / "default/common/act_qmaster", f"{host}\n")
+    write(folder / "default/common/host_aliases", f"{host} localhost\n")
+    cell = _settings(
+        (DATA / "default-configuration").read_text(),
+        execd_spool_dir=spool / "execd",
+        mailer="/bin/true",
+        load_report_time="00:00:03",
+        load_sensor=write(folder / "scratch-sensor", SENSOR.format(scratch=bed.scratch), 0o755),
+        reporting_params="accounting=true reporting=false flush_time=00:00:15 accounting_flush_time=00:00:01",
+    )
+    run([PROGRAMS / "spoolinit", "berkeleydb", "libspoolb", spool / "db", "init"], env=env)
+    defaults = {
+        "configuration": write(folder / "drafts/global", cell),
+        "complexes": DATA / "util/resources/centry",
+        "usersets": DATA / "util/resources/usersets",
+        "managers": "root",
+    }
+    for kind, source in defaults.items():
+        run([PROGRAMS / "spooldefaults", kind, source], env=env)
+
+
+def _configure(bed, folder, env):
+    def qconf(arguments):
+        return bed.shell(f"qconf {arguments}", env=env).stdout
+
+    def load(option, name, base="", **changes):
+        qconf(f"{option} {write(folder / 'drafts' / name, _settings(base, **changes))}")
+
+    hosts = ",".join(ADDRESSES)
+    qconf(f"-ah {hosts}")
+    qconf(f"-as {hosts},{socket.gethostname()}")
+    load("-Mc", "complexes", qconf("-sc"), **RESOURCES)
+    for index, node in enumerate(ADDRESSES):
+        unset = _none("load_scaling user_lists xuser_lists projects xprojects usage_scaling report_variables")
+        load("-Ae", "host", hostname=node, complex_values="slots=8,h_vmem=16G", **unset)
+        # An execd kills jobs by group ids from this range, so no two hosts, of any bed, may share one.
+        first = 1_000_000 + int(env["SGE_EXECD_PORT"]) * 1000 + index * 100
+        load("-Aconf", node, gid_range=f"{first}-{first + 99}")
+    for name, rule, tight in (("smp", "$pe_slots", "FALSE"), ("mpi", "$fill_up", "TRUE")):
+        unset = _none("user_lists xuser_lists start_proc_args stop_proc_args qsort_args")
+        fixed = {"job_is_first_task": "FALSE", "urgency_slots": "min", "accounting_summary": "FALSE"}
+        load("-Ap", name, pe_name=name, slots=999, allocation_rule=rule, control_slaves=tight, **fixed, **unset)
+    queue = {"qname": "all.q", "hostlist": " ".join(ADDRESSES), "slots": 8, "pe_list": "smp mpi"}
+    load("-Aq", "queue", qconf("-sq"), load_thresholds="NONE", shell="/bin/sh", tmpdir=bed.scratch, **queue)
+    quick = {"schedule_interval": "0:0:2", "flush_submit_sec": 1, "flush_finish_sec": 1}
+    load("-Msconf", "scheduler", qconf("-ssconf"), **quick)
+
+
+SERVICE = GridEngine()

@@ -1,0 +1,143 @@
+"""Debian 13's HTCondor: a manager, a schedd, and machines ht1 and ht2 with a partitionable slot each."""
+
+import signal
+
+from tests.clusters import trixie
+from tests.clusters.host import SYSTEM_PATH, run, write
+from tests.clusters.service import Service
+from tests.clusters.sshd import cluster_table
+
+PROGRAMS = (
+    "usr/bin/condor_*",
+    "usr/bin/classad_*",
+    "usr/sbin/condor_*",
+    "usr/libexec/condor/*",
+    "usr/lib/*.so*",
+)
+# Each machine's value of the attribute `Group`, for jobs to require.
+NODES = {"ht1": "stats", "ht2": "physics"}
+POOL = """\
+RELEASE_DIR = {release}/usr
+BIN = $(RELEASE_DIR)/bin
+SBIN = $(RELEASE_DIR)/sbin
+LIB = $(RELEASE_DIR)/lib/condor
+LIBEXEC = $(RELEASE_DIR)/libexec/condor
+INTERACTIVE_SUBMIT_FILE = $(LIBEXEC)/interactive.sub
+SSH_TO_JOB_SSHD_CONFIG_TEMPLATE = $(LIB)/condor_ssh_to_job_sshd_config_template
+LOCAL_CONFIG_FILE =
+LOCAL_CONFIG_DIR =
+# Commands use the schedd's folder; the other daemons are given their own.
+LOCAL_DIR = {folder}/schedd
+LOG = $(LOCAL_DIR)/log
+SPOOL = $(LOCAL_DIR)/spool
+LOCK = $(LOCAL_DIR)/lock
+RUN = $(LOCAL_DIR)/run
+EXECUTE = {scratch}
+CONDOR_IDS = 1.1
+
+CONDOR_HOST = 127.0.0.1
+COLLECTOR_HOST = 127.0.0.1:{port}
+USE_SHARED_PORT = false
+NETWORK_INTERFACE = 127.0.0.1
+BIND_ALL_INTERFACES = false
+ENABLE_IPV6 = false
+WANT_UDP_COMMAND_SOCKET = false
+CONDOR_DEVELOPERS = NONE
+CONDOR_DEVELOPERS_COLLECTOR = NONE
+
+UID_DOMAIN = bed
+TRUST_UID_DOMAIN = true
+FILESYSTEM_DOMAIN = $(HOSTNAME)
+SEC_USE_FAMILY_SESSION = false
+SEC_DEFAULT_AUTHENTICATION = REQUIRED
+SEC_DEFAULT_AUTHENTICATION_METHODS = FS
+SEC_PASSWORD_DIRECTORY = $(LOCAL_DIR)/run
+SEC_TOKEN_SYSTEM_DIRECTORY = $(LOCAL_DIR)/run
+TRUST_DOMAIN_CAFILE = $(LOCAL_DIR)/run/ca.pem
+TRUST_DOMAIN_CAKEY = $(LOCAL_DIR)/run/ca.key
+COLLECTOR_BOOTSTRAP_SSL_CERTIFICATE = false
+ALLOW_READ = *
+ALLOW_WRITE = *
+ALLOW_DAEMON = root@* daemon@* condor@*
+ALLOW_NEGOTIATOR = $(ALLOW_DAEMON)
+ALLOW_ADMINISTRATOR = $(ALLOW_DAEMON)
+
+# Nothing that changes the machine or probes for software.
+ENABLE_KERNEL_TUNING = false
+DISCARD_SESSION_KEYRING_ON_STARTUP = false
+BASE_CGROUP =
+MOUNT_UNDER_SCRATCH =
+RUNBENCHMARKS = false
+STARTD_DETECT_GPUS =
+ENABLE_URL_TRANSFERS = false
+FILETRANSFER_PLUGINS =
+SINGULARITY =
+DOCKER =
+JAVA =
+PREEN =
+MAIL = /bin/true
+SENDMAIL = /bin/true
+
+NUM_CPUS = 8
+MEMORY = 16384
+NUM_SLOTS_TYPE_1 = 1
+SLOT_TYPE_1 = 100%
+SLOT_TYPE_1_PARTITIONABLE = true
+STARTD_ATTRS = Group
+START = true
+
+NEGOTIATOR_INTERVAL = 2
+NEGOTIATOR_MIN_INTERVAL = 1
+NEGOTIATOR_CYCLE_DELAY = 1
+SCHEDD_INTERVAL = 3
+SCHEDD_MIN_INTERVAL = 1
+UPDATE_INTERVAL = 3
+STARTER_INITIAL_UPDATE_INTERVAL = 2
+STARTER_UPDATE_INTERVAL = 5
+SHADOW_QUEUE_UPDATE_INTERVAL = 5
+CONDOR_FSYNC = false
+"""
+READY = f'condor_q -totals && test "$(condor_status -af Machine | sort -u | wc -l)" = {len(NODES)}'
+
+
+class HTCondor(Service):
+    name = "htcondor"
+    needs = ("sshd",)
+    packages = ("patchelf",)
+
+    def fetch(self):
+        trixie.download("htcondor", ["condor"])
+
+    def start(self, bed):
+        folder, release = bed.root / self.name, trixie.unpack("htcondor", ["condor"], PROGRAMS)
+        pool = POOL.format(release=release, folder=folder, scratch=bed.scratch, port=bed.port("htcondor"))
+        config, programs = write(folder / "condor_config", pool), f"{release}/usr/bin:{release}/usr/sbin"
+        env = {"CONDOR_CONFIG": str(config), "PATH": f"{programs}:{SYSTEM_PATH}"}
+
+        def master(part, daemons, settings=None, **options):
+            for name in ("log", "spool", "lock", "run"):
+                run(["install", "-d", "-o", "1", "-g", "1", folder / part, folder / part / name])
+            own = {"LOCAL_DIR": folder / part, "DAEMON_LIST": f"MASTER {daemons}", **(settings or {})}
+            own_env = env | {f"_CONDOR_{name}": str(value) for name, value in own.items()}
+            return bed.spawn(f"htcondor.{part}", ["condor_master", "-f"], env=own_env, **options).name
+
+        master("manager", "COLLECTOR NEGOTIATOR")
+        bed.wait_for(self.name, "condor_status -any", env=env)
+        # Killed outright, as in a crash: a schedd that is asked to stop evicts its jobs.
+        schedd = master("schedd", "SCHEDD", stop=signal.SIGKILL)
+        nodes = {
+            node: master(node, "STARTD", {"Group": f'"{group}"', "NETWORK_HOSTNAME": node}, node=node, scratch_gib=size)
+            for size, (node, group) in enumerate(NODES.items(), 1)
+        }
+        bed.wait_for(self.name, READY, env=env)
+        profile = write(folder / "env.sh", f"export CONDOR_CONFIG={config} PATH={programs}:$PATH\n")
+        return {
+            "cluster": cluster_table(bed, "htcondor", setup=f". {profile}"),
+            "env": env,
+            "controller": schedd,
+            "ready": READY,
+            "nodes": nodes,
+        }
+
+
+SERVICE = HTCondor()

@@ -1,0 +1,35 @@
+"""What a part of the test bed must provide. A module in this folder joins by defining `SERVICE`."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+
+class Service:
+    """A scheduler or other server. Every process that `start` spawns is stopped for it by `down`."""
+
+    name: str
+    needs: tuple[str, ...] = ()  # services that must be up first
+    packages: tuple[str, ...] = ()  # Debian packages, installed before `start`
+
+    def fetch(self):
+        """Fill the download cache (see `host.cached`). This runs while the packages are being installed."""
+
+    def start(self, bed):
+        """Start in the empty folder `bed.root / name`, wait until usable, and return the manifest.
+
+        All of the manifest's keys are optional, and others may be added:
+          cluster     a qdeck cluster table
+          env         variables that the service's commands need
+          controller  the name of the process that `bed.stopped` and `bed.frozen` act on
+          ready       sh lines that succeed once the controller answers
+          nodes       {node name: the name of its process}
+        """
+        raise NotImplementedError
+
+
+def discover():
+    """All services, by name."""
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    modules = [importlib.import_module(f"{__package__}.{name}") for name in names if not name.startswith("_")]
+    return {module.SERVICE.name: module.SERVICE for module in modules if hasattr(module, "SERVICE")}

@@ -1,0 +1,99 @@
+"""Fixtures for the whole suite; docs/testing.md describes them."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import waiting
+from tests.support.command import Qdeck
+from tests.support.site import Site
+
+settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=5000, derandomize=False)
+settings.load_profile("quick")
+
+
+def services_of(item):
+    """The services that a test's `clusters` marks name."""
+    return sorted({name for mark in item.iter_markers("clusters") for name in mark.args})
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each scheduler's tests on one worker, and let `-m` see every test that uses the bed."""
+    for item in items:
+        if "bed" in item.fixturenames and not item.get_closest_marker("clusters"):
+            item.add_marker(pytest.mark.clusters)
+        schedulers = [name for name in services_of(item) if name != "sshd"]
+        if schedulers and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(schedulers[0]))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if not item.get_closest_marker("clusters"):
+        return
+    site = Site.current()
+    if missing := [name for name in services_of(item) or ["sshd"] if not site.is_up(name)]:
+        message = f"not up in {site.root}: {', '.join(missing)} (see make test-clusters)"
+        if os.environ.get("QDECK_REQUIRE_CLUSTERS") == "1":
+            pytest.fail(message, pytrace=False)
+        pytest.skip(message)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and isinstance(qdeck := getattr(item, "funcargs", {}).get("qdeck"), Qdeck):
+        report.sections.append(("daemon log", qdeck.log_tail()))
+    return report
+
+
+@pytest.fixture(scope="session")
+def bed():
+    """The running test bed."""
+    return Site.current()
+
+
+@pytest.fixture(autouse=True)
+def _claimed_services(request):
+    """Keep other tests from causing an outage in a service while this one uses it."""
+    if not request.node.get_closest_marker("clusters"):
+        yield
+        return
+    site = request.getfixturevalue("bed")
+    site.claim(dict.fromkeys(["sshd", *services_of(request.node)], fcntl.LOCK_SH))
+    yield
+    site.claim({})
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of public scheduler output that QDECK_SAMPLES names."""
+    if not os.environ.get("QDECK_SAMPLES"):
+        pytest.skip("QDECK_SAMPLES is not set")
+    return Path(os.environ["QDECK_SAMPLES"]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    return waiting.wait_until
+
+
+@pytest.fixture
+def qdeck():
+    """The real command in a fresh home, with the cluster `local` until `configure` says otherwise."""
+    instance = Qdeck()
+    instance.configure(local={"scheduler": "local"})
+    yield instance
+    instance.close()

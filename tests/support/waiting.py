@@ -1,0 +1,43 @@
+"""Waiting for a condition, in place of sleeping and hoping."""
+
+import asyncio
+import inspect
+import time
+
+LONGEST_PAUSE = 0.5
+
+
+def wait_until(condition, timeout=60, what=None):
+    """Return `condition()` once it is true. `what` is text, or a function that gives it, for the failure."""
+    pauses = _pauses(timeout)
+    while not (result := condition()):
+        if (pause := next(pauses, None)) is None:
+            raise _gave_up(condition, timeout, what)
+        time.sleep(pause)
+    return result
+
+
+async def eventually(condition, timeout=60, what=None):
+    """`wait_until` for async tests; the condition may be async too."""
+    pauses = _pauses(timeout)
+    while True:
+        result = condition()
+        if inspect.isawaitable(result):
+            result = await result
+        if result:
+            return result
+        if (pause := next(pauses, None)) is None:
+            raise _gave_up(condition, timeout, what)
+        await asyncio.sleep(pause)
+
+
+def _pauses(timeout):
+    deadline, pause = time.monotonic() + timeout, 0.02
+    while time.monotonic() < deadline:
+        yield pause
+        pause = min(pause * 1.5, LONGEST_PAUSE)
+
+
+def _gave_up(condition, timeout, what):
+    described = what() if callable(what) else what or repr(condition)
+    return AssertionError(f"waited {timeout} s for {described}")
