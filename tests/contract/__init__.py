@@ -1,0 +1,1 @@
+"""One suite that every scheduler passes, through the real `qdeck` command."""

@@ -1,0 +1,81 @@
+"""The clusters that the contract suite runs on."""
+
+import importlib
+import os
+import re
+import shlex
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.contract.target import EVERYWHERE, Target
+
+BATCH_SYSTEM = EVERYWHERE | {"hold", "resize", "shell", "attach", "native"}
+PARALLEL = {"checkpoint", "mpi", "shards", "after"}
+
+
+def quoted(name):
+    return shlex.quote(os.fsdecode(name))
+
+
+class Local(Target):
+    survives_outage = None
+    has_foreign_jobs = False
+    promises = EVERYWHERE | {"hold", "resize"}
+
+    @contextmanager
+    def running(self, bed, qdeck):
+        (scratch := qdeck.root / "scratch").mkdir()
+        yield {"scheduler": "local", "scratch": [str(scratch)], "slots": 8}
+
+    def blocking_options(self, cluster):
+        cluster.qdeck.wait_for(cluster.sleeper(), "running")
+        return ["--slots", 8]
+
+
+class Slurm(Target):
+    promises = BATCH_SYSTEM | PARALLEL
+    native_file = "#!/bin/sh\n#SBATCH --job-name=native\necho from a native file\n"
+
+    def blocking_options(self, cluster):
+        return ["--after", cluster.sleeper("--hold")]
+
+    def submit_named(self, bed, name):
+        return bed.ssh(self.service, f"sbatch --parsable --hold -J {quoted(name)} --wrap true").stdout.strip()
+
+
+class GridEngine(Target):
+    promises = BATCH_SYSTEM | PARALLEL
+    native_file = "#!/bin/sh\n#$ -N native\necho from a native file\n"
+
+    def submit_named(self, bed, name):
+        reply = bed.ssh(self.service, f"qsub -terse -h -N {quoted(name)} -b y true", check=False)
+        return None if reply.returncode else reply.stdout.strip()
+
+
+class HTCondor(Target):
+    promises = BATCH_SYSTEM
+    native_file = (
+        "executable = /bin/echo\narguments = from a native file\nbatch_name = native\n"
+        "output = native.out\nshould_transfer_files = YES\nqueue\n"
+    )
+
+    def submit_named(self, bed, name):
+        literal = "".join(f"\\{byte:03o}" for byte in name)
+        lines = ["executable = /bin/true", "hold = true", f'My.JobBatchName = "{literal}"', "queue"]
+        reply = bed.ssh(self.service, f"printf '%s\\n' {shlex.join(lines)} | condor_submit -terse")
+        return re.match(r"\d+", reply.stdout)[0]
+
+
+def _supplied_by_backends():
+    files = sorted(Path(__file__).parents[1].glob("backends/*/target.py"))
+    return [importlib.import_module(f"tests.backends.{file.parent.name}.target").TARGET for file in files]
+
+
+_OURS = [
+    Local("local"),
+    Slurm("slurm", service="slurm"),
+    Slurm("slurm24", service="slurm24"),
+    GridEngine("gridengine", service="gridengine"),
+    HTCondor("htcondor", service="htcondor"),
+]
+TARGETS = list({target.name: target for target in [*_supplied_by_backends(), *_OURS]}.values())
