@@ -1,0 +1,91 @@
+"""The command channels of one connection."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from qdeck_backends.transport.link import Channel, Link, NoChannel
+from qdeck_backends.transport.script import READ_SCRIPT
+from qdeck_store.errors import NotConnected
+
+# Servers allow about ten, closed ones linger, and shells need some too.
+MAX_CHANNELS = 4
+
+
+class Channels:
+    """Hands out shells that wait for a script.
+
+    Opening one takes two round trips and the user's start-up files, so with `keep_spare` the next is opened ahead.
+    """
+
+    def __init__(self, link: Link, place: str, *, keep_spare: bool) -> None:
+        self._link = link
+        self._place = place
+        self._keep_spare = keep_spare
+        self._slots = asyncio.Semaphore(MAX_CHANNELS)
+        self._spare: asyncio.Task[Channel] | None = None
+        self._terminals = 0
+
+    @asynccontextmanager
+    async def borrow(self, timeout: float) -> AsyncIterator[Channel]:
+        channel = await self._acquire(timeout)
+        try:
+            yield channel
+        finally:
+            channel.close()
+            if self._keep_spare and not self._spare:
+                self._spare = self._start_opening()
+            self._slots.release()
+
+    def count_terminal(self, change: int) -> None:
+        """While a terminal is open, channels get a small window, so that a listing can't delay its echo."""
+        self._terminals += change
+        self._drop_spare()
+
+    def close(self) -> None:
+        self._keep_spare = False
+        self._drop_spare()
+
+    async def _acquire(self, timeout: float) -> Channel:
+        try:
+            async with asyncio.timeout(min(timeout, 1e9)):
+                await self._slots.acquire()
+                try:
+                    return await self._open()
+                except BaseException:
+                    self._slots.release()
+                    raise
+        except TimeoutError:
+            raise NotConnected(f"No session could be opened on {self._place} within {timeout:g}s.") from None
+
+    async def _open(self) -> Channel:
+        pause = 0.05
+        while True:
+            spare, self._spare = self._spare, None
+            opening = spare or self._start_opening()
+            try:
+                # A cancelled open would leave its channel behind on the server.
+                channel = await asyncio.shield(opening)
+            except asyncio.CancelledError:
+                opening.add_done_callback(_discard)
+                raise
+            except NoChannel:
+                self._keep_spare = False
+                await asyncio.sleep(pause := min(pause * 2, 2))
+                continue
+            if not (spare and channel.ended):
+                return channel
+            channel.close()
+
+    def _start_opening(self) -> asyncio.Task[Channel]:
+        return asyncio.create_task(self._link.open(READ_SCRIPT, small_window=self._terminals > 0))
+
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare.add_done_callback(_discard)
+            self._spare = None
+
+
+def _discard(opening: asyncio.Task[Channel]) -> None:
+    if not opening.cancelled() and not opening.exception():
+        opening.result().close()

@@ -1,0 +1,1 @@
+"""Links over SSH: asyncssh, or the system's ssh where that can do more."""
