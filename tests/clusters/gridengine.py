@@ -1,4 +1,4 @@
-"""A Grid Engine cell: queue `all.q` on ge1 to ge3, PEs `smp` and `mpi`, and a scratch load sensor."""
+"""A Grid Engine cell: `all.q` on ge1 to ge3, `short.q` and two pretend GPUs on ge3, and a scratch load sensor."""
 
 import socket
 from pathlib import Path
@@ -20,9 +20,11 @@ done
 """
 RESOURCES = {
     "h_vmem": "h_vmem MEMORY <= YES YES 1G 0",
+    "gpu": "gpu INT <= YES JOB 0 0",
     "scratch_total": "scratch_total MEMORY <= YES NO 0 0",
     "scratch_free": "scratch_free MEMORY <= YES NO 0 0",
 }
+ALLOCATION_RULES = {"smp": "$pe_slots", "mpi": "$fill_up", "pernode": "1", "mpi2": "2"}
 READY = f'test "$(qhost -F scratch_free | grep -c scratch_free)" = {len(ADDRESSES)}'
 
 
@@ -128,18 +130,21 @@ def _configure(bed, folder, env):
     load("-Mc", "complexes", qconf("-sc"), **RESOURCES)
     for index, node in enumerate(ADDRESSES):
         unset = _none("load_scaling user_lists xuser_lists projects xprojects usage_scaling report_variables")
-        load("-Ae", "host", hostname=node, complex_values="slots=8,h_vmem=16G", **unset)
+        resources = "slots=8,h_vmem=16G" + (",gpu=2" if node == "ge3" else "")
+        load("-Ae", "host", hostname=node, complex_values=resources, **unset)
         # An execd kills jobs by group ids from this range, so no two hosts, of any bed, may share one.
         first = 1_000_000 + int(env["SGE_EXECD_PORT"]) * 1000 + index * 100
         load("-Aconf", node, gid_range=f"{first}-{first + 99}")
-    for name, rule, tight in (("smp", "$pe_slots", "FALSE"), ("mpi", "$fill_up", "TRUE")):
+    for name, rule in ALLOCATION_RULES.items():
+        tight = "FALSE" if name == "smp" else "TRUE"
         unset = _none("user_lists xuser_lists start_proc_args stop_proc_args qsort_args")
         fixed = {"job_is_first_task": "FALSE", "urgency_slots": "min", "accounting_summary": "FALSE"}
         load("-Ap", name, pe_name=name, slots=999, allocation_rule=rule, control_slaves=tight, **fixed, **unset)
-    queue = {"qname": "all.q", "hostlist": " ".join(ADDRESSES), "slots": 8, "pe_list": "smp mpi"}
-    load("-Aq", "queue", qconf("-sq"), load_thresholds="NONE", shell="/bin/sh", tmpdir=bed.scratch, **queue)
+    queue = _settings(qconf("-sq"), slots=8, load_thresholds="NONE", shell="/bin/sh", tmpdir=bed.scratch)
+    load("-Aq", "queue", queue, qname="all.q", hostlist=" ".join(ADDRESSES), pe_list=" ".join(ALLOCATION_RULES))
+    load("-Aq", "queue", queue, qname="short.q", hostlist="ge3", pe_list="smp", h_rt="1:00:00", seq_no=10)
     quick = {"schedule_interval": "0:0:2", "flush_submit_sec": 1, "flush_finish_sec": 1}
-    load("-Msconf", "scheduler", qconf("-ssconf"), **quick)
+    load("-Msconf", "scheduler", qconf("-ssconf"), queue_sort_method="seqno", **quick)
 
 
 SERVICE = GridEngine()

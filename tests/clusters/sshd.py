@@ -68,14 +68,8 @@ class Sshd(Service):
 
 def cluster_table(bed, scheduler, **more):
     """The qdeck settings for a scheduler behind this login host."""
-    scratch = [str(bed.scratch), str(bed.shared)]
-    return {
-        "scheduler": scheduler,
-        "host": "lab",
-        "ssh_config": str(bed.ssh_config),
-        "scratch": scratch,
-        **more,
-    }
+    scratch = {"scratch": [str(bed.scratch), str(bed.shared)], "shared_scratch": [str(bed.shared)]}
+    return {"scheduler": scheduler, "host": "lab", "ssh_config": str(bed.ssh_config), **scratch, **more}
 
 
 SERVICE = Sshd()

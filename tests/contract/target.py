@@ -39,6 +39,10 @@ class Target:
         slots = max(node["slots_total"] for node in cluster.qdeck.json("slots"))
         return ["--slots", slots + 1]
 
+    def scratch_roots(self, cluster):
+        """The paths at which this process sees each node's scratch; none if it can't."""
+        return []
+
     def submit_named(self, bed, name):
         """Queue a lasting job behind qdeck's back, as the same user, named by the bytes `name`.
 

@@ -31,8 +31,16 @@ class Local(Target):
         cluster.qdeck.wait_for(cluster.sleeper(), "running")
         return ["--slots", 8]
 
+    def scratch_roots(self, cluster):
+        return [cluster.qdeck.root / "scratch"]
 
-class Slurm(Target):
+
+class BatchSystem(Target):
+    def scratch_roots(self, cluster):
+        return list(cluster.bed.node_scratch(self.service).values())
+
+
+class Slurm(BatchSystem):
     promises = BATCH_SYSTEM | PARALLEL
     native_file = "#!/bin/sh\n#SBATCH --job-name=native\necho from a native file\n"
 
@@ -43,7 +51,7 @@ class Slurm(Target):
         return bed.ssh(self.service, f"sbatch --parsable --hold -J {quoted(name)} --wrap true").stdout.strip()
 
 
-class GridEngine(Target):
+class GridEngine(BatchSystem):
     promises = BATCH_SYSTEM | PARALLEL
     native_file = "#!/bin/sh\n#$ -N native\necho from a native file\n"
 
@@ -52,7 +60,7 @@ class GridEngine(Target):
         return None if reply.returncode else reply.stdout.strip()
 
 
-class HTCondor(Target):
+class HTCondor(BatchSystem):
     promises = BATCH_SYSTEM
     native_file = (
         "executable = /bin/echo\narguments = from a native file\nbatch_name = native\n"
