@@ -74,7 +74,10 @@ class Disk(NamedTuple):
 
     def as_scratch(self, node: str | None, path: str, now: float) -> Scratch:
         measured_at = None if self.bytes_total is None else now
-        return Scratch(node, path, *self[:3], measured_at, *self[3:5], *self.quota, self.error)
+        sizes = (self.bytes_total, self.bytes_used, self.bytes_free)
+        limit, used, files_limit, files, grace = self.quota
+        counts = (self.inodes_total, self.inodes_used, limit, used, files_limit, files)
+        return Scratch(node, path, *sizes, measured_at, *counts, grace, self.error)
 
 
 def probe_command(paths: Sequence[str], host: str = "", deadline: int = DEADLINE) -> Command:

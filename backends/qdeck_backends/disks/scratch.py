@@ -4,7 +4,7 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 
 from qdeck_backends.disks.probe import Disk, parse_probe, probe_command
 from qdeck_backends.transport.base import Command, Result, Transport

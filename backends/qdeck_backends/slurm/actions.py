@@ -1,0 +1,98 @@
+"""Kill, hold, release and requeue, many jobs to a command."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from qdeck_backends.interface import Refusals
+from qdeck_backends.slurm import ids
+from qdeck_backends.slurm.jobs import look
+from qdeck_backends.slurm.tables import batches, slurm
+from qdeck_backends.transport.base import CommandFailed, Result, Transport
+from qdeck_store.errors import BadReply, Unreachable
+from qdeck_store.records import Job
+from qdeck_store.states import State
+from qdeck_store.text import decode, one_line
+
+_WORDS_IN_A_COMMAND = 500
+_PAUSES_AFTER_REQUEUE = (0.3, 1, 2, 4, 8)
+
+_ID = r"(?P<id>\d+(?:\+\d+|_\[?[\d,:%-]+\]?)?)"
+_COMPLAINTS = (
+    re.compile(rf"scancel: error: Kill job error on job id {_ID}: (?P<why>.+)"),
+    re.compile(rf"{_ID}: (?P<why>.+)"),
+    re.compile(rf"(?P<why>.+) for job {_ID}"),
+)
+_NO_ANSWER = re.compile(
+    rb"Socket timed out|Unable to contact slurm controller|Zero Bytes were|Communication \w+ failure"
+    rb"|Connection (?:reset|refused|timed out)|Unexpected message received|Transport endpoint|backup in standby"
+)
+_ALREADY_OVER = re.compile(r"already (?:finished|completing)|no longer pending")
+
+
+def got_no_answer(result: Result) -> bool:
+    """Whether the controller was not heard from, so that a request may have taken effect or not."""
+    return bool(_NO_ANSWER.search(result.stderr))
+
+
+async def act(transport: Transport, argv: Sequence[str], jobs: Sequence[Job]) -> Refusals:
+    groups = batches(ids.compress(job.id for job in jobs), _WORDS_IN_A_COMMAND)
+    results = await transport.run_all([slurm(*argv, *words) for words in groups]) if groups else []
+    complaints: Refusals = {}
+    for words, result in zip(groups, results, strict=True):
+        if got_no_answer(result):
+            raise CommandFailed(argv[0], result)
+        named = parse_complaints(result)
+        if result.status != 0 and not named:
+            named = {each.id: result.complaint for word in words for each in ids.expand(word)}
+        complaints |= named
+    return _refusals(jobs, complaints)
+
+
+def parse_complaints(result: Result) -> Refusals:
+    """Slurm's words for each job or task that it names."""
+    complaints = {}
+    for line in decode(result.stderr + b"\n" + result.stdout).split("\n"):
+        if match := next(filter(None, (pattern.fullmatch(line) for pattern in _COMPLAINTS)), None):
+            # scontrol leaves the brackets off a range, and shortens a long one with dots.
+            with suppress(BadReply):
+                for each in ids.expand(re.sub(r"_([^\[]+)$", r"_[\1]", match["id"])):
+                    complaints[each.id] = one_line(match["why"])
+    return complaints
+
+
+def _refusals(jobs: Sequence[Job], complaints: Refusals) -> Refusals:
+    """A whole array is refused if one of its tasks was, other than for being past the action."""
+    for_arrays = {re.split("[_+]", each)[0]: why for each, why in complaints.items() if not _ALREADY_OVER.search(why)}
+    return {job.id: why for job in jobs if (why := complaints.get(job.id) or for_arrays.get(job.id))}
+
+
+async def hold(transport: Transport, jobs: Sequence[Job]) -> Refusals:
+    """Slurm accepts a hold on a running job, and lets it run on."""
+    waiting = [job for job in jobs if any(State(state).is_waiting for state in job.tasks or [job.state])]
+    refused = dict.fromkeys({job.id for job in jobs} - {job.id for job in waiting}, "Only a waiting job can be held.")
+    # uhold, because a plain hold by a user with operator rights is one that users can't release.
+    return refused | await act(transport, ("scontrol", "uhold"), waiting)
+
+
+async def requeue(transport: Transport, jobs: Sequence[Job]) -> Refusals:
+    refusals = await act(transport, ("scontrol", "requeue"), jobs)
+    with suppress(Unreachable):
+        await _skip_delay(transport, [job.id for job in jobs if job.id not in refusals])
+    return refusals
+
+
+async def _skip_delay(transport: Transport, job_ids: list[str]) -> None:
+    """Once a requeued job has stopped, Slurm makes it wait two minutes."""
+    for pause in _PAUSES_AFTER_REQUEUE:
+        if not job_ids:
+            return
+        await asyncio.sleep(pause)
+        jobs = await look(transport, job_ids)
+        delayed = ids.compress(job.id for job in jobs if job.state is State.PENDING and job.restarts)
+        if groups := batches(delayed, _WORDS_IN_A_COMMAND):
+            await transport.run_all(
+                [slurm("scontrol", "update", f"JobId={','.join(each)}", "StartTime=now") for each in groups]
+            )
+        job_ids = [job.id for job in jobs if job.state is State.FINISHING]

@@ -1,0 +1,73 @@
+"""What `doctor` asks of a Slurm cluster."""
+
+import time
+
+from qdeck_backends.slurm.accounting import Accounting
+from qdeck_backends.slurm.site import Site
+from qdeck_backends.transport.base import Command, Transport
+from qdeck_store.answers import Check
+from qdeck_store.config import ClusterConfig
+from qdeck_store.errors import NoAccounting, Unreachable, suggestion
+from qdeck_store.text import decode
+
+OLDEST_RELEASE = (22, 5)
+PROGRAMS = ("squeue", "sinfo", "scontrol", "sbatch", "scancel", "srun", "sstat")
+
+
+async def checks(transport: Transport, config: ClusterConfig, site: Site, accounting: Accounting) -> list[Check]:
+    return [
+        _version(site),
+        await _commands(transport),
+        _partition(config, site),
+        await _accounting(transport, site, accounting),
+        _usage(site),
+    ]
+
+
+def _version(site: Site) -> Check:
+    if site.release >= OLDEST_RELEASE:
+        return Check("version", True, f"Slurm {site.version}.")
+    detail = f"Slurm {site.version} is older than 22.05, and may lack options that qdeck uses."
+    return Check("version", False, detail, "Ask the site to upgrade.")
+
+
+async def _commands(transport: Transport) -> Check:
+    script = 'for program; do command -v "$program" >/dev/null || echo "$program"; done'
+    result = await transport.run(Command(["sh", "-c", script, "sh", *PROGRAMS], scheduler=False))
+    if missing := decode(result.output("sh")).split():
+        remedy = 'Put them on PATH with a `setup` line in the config, such as "module load slurm".'
+        return Check("commands", False, f"Not found: {', '.join(missing)}.", remedy)
+    return Check("commands", True, f"Found {', '.join(PROGRAMS)}.")
+
+
+def _partition(config: ClusterConfig, site: Site) -> Check:
+    remedy = f"Set `queue` in the config to one of: {', '.join(site.partitions)}."
+    name = config.queue or next((each.name for each in site.partitions.values() if each.is_default), None)
+    if name is None:
+        return Check("partition", False, "There is no default partition.", remedy)
+    for each in name.split(","):
+        if each not in site.partitions:
+            return Check(
+                "partition", False, f"No partition is named {each!r}{suggestion(each, site.partitions)}", remedy
+            )
+        if (state := site.partitions[each].state) != "up":
+            return Check("partition", False, f"The state of {each} is {state}.", remedy)
+    return Check("partition", True, f"Jobs go to {name} by default.")
+
+
+async def _accounting(transport: Transport, site: Site, accounting: Accounting) -> Check:
+    try:
+        await accounting.ended_since(time.time(), (await transport.account()).user)
+    except NoAccounting as error:
+        kept = site.settings.get("MinJobAge", "a few minutes")
+        remedy = f"Keep `idle_poll` below {kept}, the time that squeue shows a finished job, or outcomes are lost."
+        return Check("accounting", False, str(error), remedy)
+    except Unreachable as error:
+        return Check("accounting", False, str(error), "Tell the site's administrators that slurmdbd doesn't answer.")
+    return Check("accounting", True, "sacct answers.")
+
+
+def _usage(site: Site) -> Check:
+    if site.measures_usage:
+        return Check("usage", True, "Slurm measures the CPU time and memory of jobs.")
+    return Check("usage", False, "Slurm doesn't measure what jobs use.", "Ask the site to set JobAcctGatherType.")

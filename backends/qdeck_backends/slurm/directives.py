@@ -1,0 +1,90 @@
+"""Reading and amending a script's #SBATCH lines."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+
+from qdeck_store.errors import UsageError
+
+_PREFIX = "#SBATCH"
+_SHORT = {
+    "A": "account",
+    "a": "array",
+    "C": "constraint",
+    "c": "cpus-per-task",
+    "D": "chdir",
+    "d": "dependency",
+    "e": "error",
+    "G": "gpus",
+    "H": "hold",
+    "J": "job-name",
+    "M": "clusters",
+    "N": "nodes",
+    "n": "ntasks",
+    "o": "output",
+    "p": "partition",
+    "Q": "quiet",
+    "q": "qos",
+    "t": "time",
+    "W": "wait",
+}
+_OTHER_NAMES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "out": "output", "err": "error"}
+_WORD = re.compile(r"""#.*|(?:"[^"]*"|'[^']*'|\\.|[^\s#])+""")
+_NEXT_COMPONENT = re.compile(rf"{_PREFIX}\s+(?:hetjob|packjob)\b", re.IGNORECASE)
+
+
+def read_directives(script: str) -> dict[str, str]:
+    """The options that a script sets, by long name; of a heterogeneous job, those of its first part."""
+    lines = script.split("\n")
+    return {name: value for line in lines[: _header_end(lines)] for name, value, _ in _options(line)}
+
+
+def amend(script: str, drop: Collection[str] = (), add: Sequence[str] = ()) -> str:
+    """The script without some options, and with more directives after its own."""
+    lines = script.split("\n")
+    end = _header_end(lines)
+    for index, line in enumerate(lines[:end]):
+        options = list(_options(line))
+        if any(name in drop for name, _, _ in options):
+            kept = [written for name, _, written in options if name not in drop]
+            lines[index] = " ".join([_PREFIX, *kept]) if kept else f"#{line}"
+    return "\n".join([*lines[:end], *map(_directive, add), *lines[end:]])
+
+
+def _directive(text: str) -> str:
+    options = text.strip().removeprefix(_PREFIX).strip()
+    if not options.startswith("-") or re.search(r"[\r\n]", options):
+        raise UsageError(f"directives: {text!r} must be one line of sbatch options, like --exclusive.")
+    return f"{_PREFIX} {options}"
+
+
+def _header_end(lines: Sequence[str]) -> int:
+    """sbatch reads no further than the first command."""
+    for index, line in enumerate(lines):
+        if _NEXT_COMPONENT.match(line) or line.strip()[:1] not in ("", "#"):
+            return index
+    return len(lines)
+
+
+def _options(line: str) -> Iterator[tuple[str, str, str]]:
+    """Each option's long name, its value, and both as written."""
+    if not line.startswith(_PREFIX):
+        return
+    words = [word for word in _WORD.findall(line[len(_PREFIX) :]) if not word.startswith("#")]
+    while words:
+        written = words.pop(0)
+        if written.startswith("--"):
+            name, _, value = written[2:].partition("=")
+        else:
+            name, value = _SHORT.get(written[1:2], written[:2]), written[2:]
+        if not value and words and not words[0].startswith("-"):
+            value = words.pop(0)
+            written = f"{written} {value}"
+        yield _OTHER_NAMES.get(name, name), _unquote(value), written
+
+
+def _unquote(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word))
+    except ValueError:
+        return word

@@ -1,0 +1,99 @@
+"""The queue, as squeue lists it."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from qdeck_backends.slurm import ids, values
+from qdeck_backends.slurm.logs import log_path, symbols
+from qdeck_backends.slurm.states import Ending, ending, job_state
+from qdeck_backends.slurm.tables import Table, batches
+from qdeck_backends.transport.base import Result, Transport
+from qdeck_store.errors import BadReply
+from qdeck_store.records import Job
+from qdeck_store.text import decode
+
+TAG_PREFIX = "qdeck:"
+
+# Nothing that ticks, such as the time used or the priority, so that most records stay the same between polls.
+FIELDS = (
+    *("JobArrayID", "JobID", "State", "Reason", "Name", "UserName", "Partition", "NumCPUs", "tres-alloc"),
+    *("tres-per-node", "TimeLimit", "SubmitTime", "StartTime", "EndTime", "exit_code", "NodeList", "BatchHost"),
+    *("RestartCnt", "Comment", "BatchFlag", "WorkDir", "STDOUT", "STDERR"),
+)
+_IDS_IN_A_REQUEST = 5000
+
+
+def listing(*options: str, fields: Sequence[str] = FIELDS, marker: str | None = None) -> Table:
+    """Jobs that ended lately are listed too, which gives their outcomes without accounting."""
+    return Table("squeue", fields, "--all", "--states=all", *options, marker=marker)
+
+
+async def list_records(transport: Transport, users: str) -> AsyncGenerator[Sequence[bytes], None]:
+    table = listing() if users == "all" else listing("--me")
+    async with aclosing(transport.stream(table.command)) as chunks:
+        async for chunk in chunks:
+            if records := table.feed(chunk):
+                yield records
+    table.finish()
+
+
+async def look(transport: Transport, job_ids: Sequence[str]) -> list[Job]:
+    """These jobs now. Whole arrays are asked for, which is one short record for all their waiting tasks."""
+    wanted = set(job_ids)
+    parents = (each.partition("_")[0].partition("+")[0] for each in job_ids)
+    tables = [listing(f"--jobs={','.join(batch)}") for batch in batches(parents, _IDS_IN_A_REQUEST)]
+    results = await transport.run_all([table.command for table in tables]) if tables else []
+    return [
+        job
+        for table, result in zip(tables, results, strict=True)
+        if not is_forgotten(result)
+        for record in table.records(result.output("squeue"))
+        for job in parse_record(record)
+        if job.id in wanted or job.parent_id in wanted
+    ]
+
+
+def is_forgotten(result: Result) -> bool:
+    """Asking for a single job that has left is an error, but no outage."""
+    return result.status != 0 and b"Invalid job id specified" in result.stderr
+
+
+def tag_in(comment: str) -> str | None:
+    return comment[len(TAG_PREFIX) :] if comment.startswith(TAG_PREFIX) else None
+
+
+def parse_record(record: bytes) -> list[Job]:
+    fields = decode(record).split("\0")
+    if len(fields) != len(FIELDS):
+        raise BadReply(f"squeue gave {len(fields)} fields for a job in place of {len(FIELDS)}.")
+    listed_id, raw, native, reason, name, user, queue, cpus, totals, per_node, limit = fields[:11]
+    submitted, start, end, exit_text, hosts, batch_host, restarts, comment, is_batch, workdir, out, err = fields[11:]
+    state = job_state(native, reason)
+    # A waiting job's times are forecasts, and one that was cancelled while waiting is given a start.
+    started = not state.is_waiting and (bool(hosts) or not state.is_final)
+    end_facts = ending(native, exit_text, started) if state.is_final else Ending()
+    # NumNodes is only an estimate while a job waits, and in 22.05 a wrong one, so the count comes from the TRES.
+    nodes, memory, gpus = values.resources(totals, per_node)
+    facts = (
+        *(state, name, user, native),
+        values.text(reason) if state.is_waiting else None,
+        *(queue, values.number(cpus), nodes, memory, values.time_limit(limit), gpus, values.number(submitted)),
+        values.number(start) if started else None,
+        values.number(end) if state.is_final else None,
+        *(end_facts.exit_code, end_facts.signal),
+    )
+    more = (hosts or None, None, values.number(restarts), end_facts.cause, None, None, tag_in(comment), workdir)
+    own_raw = None if "[" in listed_id else raw
+    if "_" in listed_id:
+        # 22.05 shows a plain job's default name for a task's log.
+        out, err = ("slurm-%A_%a.out" if each == f"{workdir}/slurm-{raw}.out" else each for each in (out, err))
+    jobs = []
+    for job_id, parent_id, task_id in ids.expand(listed_id):
+        stdout = stderr = None
+        if is_batch != "0" and values.text(out):
+            letters = symbols(job_id, own_raw, name, user, values.text(batch_host))
+            stdout = log_path(out, workdir, letters)
+            stderr = log_path(err, workdir, letters) if values.text(err) and err != out else stdout
+        extra = own_raw if parent_id else None
+        jobs.append(Job(job_id, *facts, parent_id, task_id, *more, stdout, stderr, None, extra))
+    return jobs

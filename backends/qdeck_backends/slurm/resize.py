@@ -1,0 +1,151 @@
+"""Changing a waiting job's request, and taking nodes or time from a running one."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from qdeck_backends.slurm import ids, values
+from qdeck_backends.slurm.actions import got_no_answer
+from qdeck_backends.slurm.jobs import look
+from qdeck_backends.slurm.request import Request, read_request
+from qdeck_backends.slurm.tables import Table, slurm
+from qdeck_backends.transport.base import CommandFailed, Transport
+from qdeck_store.errors import Refused
+from qdeck_store.records import Job
+from qdeck_store.spec import Resize
+from qdeck_store.states import State
+from qdeck_store.units import MIB, format_duration
+
+
+class Shape(NamedTuple):
+    nodes: int
+    tasks: int
+    cpus_per_task: int
+
+    @property
+    def slots(self) -> int:
+        return self.tasks * self.cpus_per_task
+
+
+class Update(NamedTuple):
+    # Each is the settings of one `scontrol update`.
+    steps: list[list[str]]
+    result: Resize
+
+
+async def resize(transport: Transport, job: Job, change: Resize) -> Resize:
+    """Goes by the job as it is now, which may have started since the last poll. In an array, waiting tasks change."""
+    parts = [each for each in await look(transport, [job.id]) if not each.state.is_final]
+    if not parts:
+        raise Refused(f"Job {job.id} has already ended.")
+    if len(parts) > 1 and "+" in parts[0].id:
+        raise Refused(f"Resize the parts of a heterogeneous job one at a time, such as {parts[0].id}.")
+    if waiting := [each for each in parts if each.state.is_waiting]:
+        update = change_waiting(waiting[0], await read_request(transport, waiting[0]), change)
+    elif len(parts) > 1:
+        raise Refused("No task of this array is waiting; resize running tasks one at a time.")
+    else:
+        update = change_running(parts[0], await _busy_hosts(transport, parts[0]) if change.nodes else [], change)
+    target = f"JobId={','.join(ids.compress(each.id for each in waiting or parts))}"
+    for number, settings in enumerate(update.steps):
+        result = await transport.run(slurm("scontrol", "update", target, *settings))
+        if got_no_answer(result):
+            raise CommandFailed("scontrol", result)
+        if result.status != 0:
+            done = " ".join(setting for step in update.steps[:number] for setting in step)
+            partly = f" It had accepted {done}." if done else ""
+            raise Refused(f"Slurm refused {' '.join(settings)}: {result.complaint}.{partly}")
+    return update.result
+
+
+def change_waiting(job: Job, request: Request, change: Resize) -> Update:
+    steps, result = _time_step(change)
+    nodes, slots = job.nodes or 1, job.slots or 1
+    if change.slots or change.nodes:
+        shape = new_shape(job, request, change)
+        steps.append(_shape_settings(job, request, shape, change))
+        nodes, slots = shape.nodes, shape.slots
+        result = replace(result, slots=slots, nodes=nodes if change.nodes else None)
+    # Memory goes last and on its own, because only then does Slurm work out the total anew.
+    by_cpu = bool(request.memory_per_cpu) and (not change.memory or request.tasks > 1)
+    key, shares = ("MinMemoryCPU", slots) if by_cpu else ("MinMemoryNode", nodes)
+    total = change.memory or (request.memory_per_cpu or 0) * slots or (request.memory_per_node or 0) * (job.nodes or 1)
+    if total and (change.memory or change.slots or change.nodes):
+        share = values.megabytes(total, shares)
+        if share * MIB == (request.memory_per_cpu if by_cpu else request.memory_per_node):
+            # Slurm skips a setting that it already has.
+            steps.append([f"{key}={share + 1}"])
+        steps.append([f"{key}={share}"])
+        result = replace(result, memory=share * shares * MIB if change.memory else None)
+    return Update(steps, result)
+
+
+def new_shape(job: Job, request: Request, change: Resize) -> Shape:
+    """Keep the job's kind: one process with threads, one process on each node, or ranks."""
+    old_nodes, threads = job.nodes or 1, request.cpus_per_task
+    nodes = change.nodes or old_nodes
+    if request.tasks == old_nodes and request.tasks_per_node <= 1:
+        slots = change.slots or (max(nodes, threads) if old_nodes == 1 else nodes * threads)
+        if slots % nodes == 0:
+            return Shape(nodes, nodes, slots // nodes)
+        if request.tasks_per_node or slots < nodes:
+            raise Refused(f"{slots} slots can't be shared evenly by {nodes} nodes.")
+        return Shape(nodes, slots, 1)
+    if change.slots and change.slots % threads:
+        raise Refused(f"Each of this job's tasks has {threads} slots, so slots must be a multiple of {threads}.")
+    tasks = change.slots // threads if change.slots else request.tasks
+    if per_node := request.tasks_per_node:
+        nodes = change.nodes or max(1, tasks // per_node)
+        tasks = tasks if change.slots else nodes * per_node
+        if tasks != nodes * per_node:
+            raise Refused(
+                f"This job has {per_node * threads} slots on each node, and only an operator can change that."
+            )
+    if tasks < nodes:
+        raise Refused(f"{tasks} tasks can't cover {nodes} nodes; change slots and nodes together.")
+    return Shape(nodes, tasks, threads)
+
+
+def _shape_settings(job: Job, request: Request, shape: Shape, change: Resize) -> list[str]:
+    """All together, as Slurm derives none of them from the others."""
+    settings = [f"NumTasks={shape.tasks}", f"NumCPUs={shape.slots}", f"CPUsPerTask={shape.cpus_per_task}"]
+    if change.nodes or shape.nodes != job.nodes:
+        settings.append(f"NumNodes={shape.nodes}-{shape.nodes}")
+    is_even = request.min_cpus_per_node > request.cpus_per_task
+    return [*settings, f"MinCPUsNode={shape.cpus_per_task * (shape.tasks // shape.nodes if is_even else 1)}"]
+
+
+def change_running(job: Job, busy: Sequence[str], change: Resize) -> Update:
+    """`busy` are the nodes that can't go, because processes of the job run there."""
+    if job.state not in (State.RUNNING, State.SUSPENDED):
+        raise Refused(f"Job {job.id} is {job.state}, so it can't be resized.")
+    if change.slots not in (None, job.slots) or change.memory not in (None, job.memory):
+        raise Refused("Slurm can't change a running job's slots or memory; it can only give up nodes or time.")
+    steps, result = _time_step(change)
+    if result.time and result.time <= (elapsed := job.elapsed(time.time()) or 0):
+        raise Refused(f"The job has already run for {format_duration(elapsed)}, so that limit would end it.")
+    hosts = values.hosts(job.hosts)
+    if change.nodes and change.nodes > len(hosts):
+        raise Refused("Slurm can't add nodes to a running job.")
+    if change.nodes and change.nodes < len(hosts):
+        needed = set(busy) or {hosts[0]}
+        if len(needed) > change.nodes:
+            raise Refused(f"The job has processes on {len(needed)} nodes, and Slurm would kill those that it loses.")
+        kept = sorted(hosts, key=lambda host: host not in needed)[: change.nodes]
+        steps.append([f"NodeList={','.join(kept)}"])
+    return Update(steps, replace(result, nodes=change.nodes))
+
+
+def _time_step(change: Resize) -> Update:
+    """First and on its own: it is what Slurm most often refuses, and it doesn't undo the rest of a refused update."""
+    if not change.time:
+        return Update([], Resize())
+    limit = values.minutes(change.time)
+    return Update([[f"TimeLimit={limit}"]], Resize(time=limit * 60))
+
+
+async def _busy_hosts(transport: Transport, job: Job) -> list[str]:
+    table = Table("squeue", ("StepID", "Nodes"), "--steps", f"--jobs={ids.raw_id(job)}")
+    rows = table.rows((await transport.run(table.command)).output("squeue"))
+    return [host for row in rows if not row["StepID"].endswith(".extern") for host in values.hosts(row["Nodes"])]

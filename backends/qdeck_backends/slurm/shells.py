@@ -1,0 +1,57 @@
+"""Running things on compute nodes with srun: shells, and the scratch probe."""
+
+import re
+from collections.abc import Sequence
+
+from qdeck_backends.slurm import values
+from qdeck_backends.slurm.ids import raw_id
+from qdeck_backends.slurm.submit import ENCLOSING_JOB
+from qdeck_backends.transport.base import Command
+from qdeck_store.config import ClusterConfig
+from qdeck_store.records import Job
+from qdeck_store.spec import ShellSpec
+
+_ONE_TASK = ("--nodes=1", "--ntasks=1", "--mpi=none")
+_NO_CAPACITY = re.compile(
+    rb"srun: error: Unable to allocate resources: (?:Requested nodes are busy|Immediate execution impossible"
+    rb"|Requested (?:node|partition) configuration|Required node not available|More processors requested"
+    rb"|Node count specification invalid|Memory specification can not|Resource temporarily|Connection timed out)"
+)
+
+
+def new_shell(spec: ShellSpec, config: ClusterConfig, shell: str, wait: float) -> Command:
+    wanted = {
+        # Without this, srun waits for its slots without end.
+        "immediate": max(1, round(wait)),
+        "job-name": "shell",
+        "partition": spec.queue or config.queue,
+        "account": config.account,
+        "qos": config.qos,
+        "cpus-per-task": spec.slots,
+        "mem": spec.memory and f"{values.megabytes(spec.memory)}M",
+        "time": spec.time and values.minutes(spec.time),
+        "gres": spec.gpus and f"gpu:{spec.gpus}",
+    }
+    options = [f"--{name}={value}" for name, value in wanted.items() if value]
+    return Command(["srun", *_ONE_TASK, *options, "--pty", shell, "-l"], unset=ENCLOSING_JOB)
+
+
+def lacked_capacity(status: int, output: bytes) -> bool:
+    return status != 0 and bool(_NO_CAPACITY.search(output))
+
+
+def attach(job: Job, shell: str) -> Command:
+    options = [f"--nodelist={host}" for host in values.hosts(job.hosts)[:1]]
+    if job.workdir:
+        options.append(f"--chdir={job.workdir}")
+    return _step(job, "shell", [*options, "--pty", shell, "-l"])
+
+
+def on_node(job: Job, node: str, argv: Sequence[str]) -> Command:
+    return _step(job, "qdeck-probe", [f"--nodelist={node}", "--gres=none", "--chdir=/", "--quiet", *argv])
+
+
+def _step(job: Job, name: str, rest: Sequence[str]) -> Command:
+    """A step that shares what the job holds, so that it neither waits for the job's own steps nor delays them."""
+    options = [f"--jobid={raw_id(job)}", "--overlap", "--mem=0", "--immediate=10", f"--job-name={name}"]
+    return Command(["srun", *options, *_ONE_TASK, *rest], unset=ENCLOSING_JOB)

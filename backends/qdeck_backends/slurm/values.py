@@ -1,0 +1,107 @@
+"""Slurm's notations for numbers, times, resources and host lists. What isn't recognised is None."""
+
+import itertools
+import math
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from qdeck_store.errors import BadReply
+from qdeck_store.units import MIB
+
+MAX_HOSTS = 1_000_000
+
+_BLANK = frozenset({"", "(null)", "N/A", "n/a", "None", "none", "None assigned", "Unknown"})
+_CLOCK = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d+)?)", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)([KMGTP]?)", re.ASCII)
+# `gpu:2`, `gres:gpu:a100:2` (22.05), `gres/gpu:a100:2` (23.02 on) or `gres/gpu=2`; without a count, one.
+_GPUS = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)[^:=]+)?(?::no_consume)?(?:[:=](\d{1,9}))?", re.ASCII)
+_HOST_GROUP = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
+_HOST_RUN = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
+
+
+class Resources(NamedTuple):
+    nodes: int | None
+    memory: int | None
+    gpus_per_node: int | None
+
+
+def text(value: str) -> str | None:
+    return None if value in _BLANK else value
+
+
+def number(value: str) -> int | None:
+    """A count or a time stamp. Slurm prints values near 2**32 for "not set"."""
+    return int(value) if value.isascii() and value.isdigit() and len(value) < 11 and int(value) < 0xFFFFFFFE else None
+
+
+@lru_cache(maxsize=1024)
+def duration(value: str) -> float | None:
+    match = _CLOCK.fullmatch(value)
+    if not match:
+        return None
+    return sum(float(part or 0) * scale for part, scale in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def time_limit(value: str) -> int | None:
+    return int(duration(value) or 0) or None
+
+
+def size(value: str, bare: int = MIB) -> int | None:
+    """Bytes; a number without a unit counts in `bare`."""
+    match = _SIZE.fullmatch(value)
+    if not match:
+        return None
+    return round(float(match[1]) * (1 << 10 * " KMGTP".index(match[2]) if match[2] else bare))
+
+
+def tres(value: str) -> dict[str, str]:
+    """`cpu=4,mem=2G` as a table."""
+    return {key: amount for key, _, amount in (part.partition("=") for part in value.split(","))}
+
+
+@lru_cache(maxsize=1024)
+def gpu_count(gres: str) -> int:
+    parts = re.sub(r"\([^)]*\)", "", gres).split(",")
+    return sum(int(match[1] or 1) for match in map(_GPUS.fullmatch, parts) if match)
+
+
+@lru_cache(maxsize=4096)
+def resources(totals: str, per_node: str = "") -> Resources:
+    """From a job's TRES. These hold GPUs only where the site accounts for them, so its GRES are read too."""
+    table = tres(totals)
+    nodes = number(table.get("node", ""))
+    gpus = gpu_count(per_node) or math.ceil((number(table.get("gres/gpu", "")) or 0) / (nodes or 1))
+    return Resources(nodes, size(table.get("mem", "")) or None, gpus or None)
+
+
+def megabytes(total: int, shares: int = 1) -> int:
+    """One share of a size, rounded up to Slurm's unit."""
+    return -(-total // (shares * MIB))
+
+
+def minutes(seconds: int) -> int:
+    return -(-seconds // 60)
+
+
+def hosts(hostlist: str | None) -> list[str]:
+    """Every name in `n[01-03,7],rack[1-2]-gpu[1-4]`."""
+    names: list[str] = []
+    for group in _HOST_GROUP.findall(hostlist or ""):
+        pieces = re.split(r"\[([^\]]*)\]", group)
+        choices = [_host_numbers(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
+        if len(names) + math.prod(map(len, choices)) > MAX_HOSTS:
+            raise BadReply(f"A host list is past the limit of {MAX_HOSTS:,} names.")
+        names += map("".join, itertools.product(*choices))
+    return names
+
+
+def _host_numbers(runs: str) -> list[str]:
+    numbers: list[str] = []
+    for run in runs.split(","):
+        match = _HOST_RUN.fullmatch(run)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not match or len(numbers) + len(span) > MAX_HOSTS:
+            raise BadReply(f"[{runs[:40]}] is not a usable range of hosts.")
+        numbers += (str(each).zfill(len(match[1])) for each in span)
+    return numbers
