@@ -54,6 +54,7 @@ class Hadoop:
         self.classpath = f"{self.root}/conf:{jars()}/*"
         self.java_home = Path(shutil.which("javac")).resolve().parents[1]
         self.krb5_conf = self.root / "krb5.conf"
+        self.mounts = {}
 
     def url(self, manager):
         return f"http://{self.master}:{site.MANAGER_PORTS[manager]}"
@@ -65,9 +66,7 @@ class Hadoop:
         self.bed.spawn(f"{self.service}.network", ["unshare", "--net", "sh", "-c", hold])
         pid = wait_until(lambda: pid_file.exists() and pid_file.read_text().strip())
         host.run(["ip", "link", "add", link, "type", "veth", "peer", "name", "eth0", "netns", pid])
-        host.run(
-            ["ip", "-batch", "-"], input=f"address add {self.subnet}.1/24 dev {link}\nlink set {link} up\n"
-        )
+        host.run(["ip", "-batch", "-"], input=f"address add {self.subnet}.1/24 dev {link}\nlink set {link} up\n")
         steps = [f"address add {address}/24 dev eth0" for address in (self.master, *self.nodes.values())]
         steps += ["link set lo up", "link set eth0 up", ""]
         host.run(["nsenter", "-t", pid, "--net", "ip", "-batch", "-"], input="\n".join(steps))
@@ -81,6 +80,8 @@ class Hadoop:
             files[f"{name}/yarn-site"] = yarn | {"yarn.resourcemanager.ha.id": name}
         for name, address in self.nodes.items():
             files[f"{name}/yarn-site"] = yarn | site.node(self.root, name, address)
+            files[f"{name}/node-resources"] = site.resources(name)
+        files["resource-types"] = {"yarn.resource-types": site.GPU}
         for name, settings in files.items():
             host.write(conf / f"{name}.xml", site.as_xml(settings | (everywhere or {})))
         for pages in ("hdfs", "datanode"):  # Maven's jars lack HDFS's web pages, whose folders must exist.
@@ -99,7 +100,7 @@ class Hadoop:
             self.spawn(name, self.java(name))
 
     def spawn(self, name, argv):
-        self.bed.spawn(f"{self.service}.{name}", argv, stop=signal.SIGKILL)
+        self.bed.spawn(f"{self.service}.{name}", argv, stop=signal.SIGKILL, mounts=self.mounts)
 
     def nodes_are_up(self, curl):
         metrics = f"{self.url('rm1')}/ws/v1/cluster/metrics"
@@ -121,6 +122,8 @@ class Hadoop:
             "url": [self.url(name) for name in managers],
             "webhdfs": self.webhdfs,
             "classpath": self.classpath,
+            "container_memory": "256M",
+            "master_memory": "384M",
         }
 
     def inside(self, *command):

@@ -24,6 +24,7 @@ class SecureYarn(Service):
         hadoop.make_network()
         hadoop.configure(site.fair(root, master), ["rm1"], site.kerberos(root, master, hadoop.user))
         _start_realm(hadoop)
+        hadoop.mounts = {"/etc/krb5.conf": hadoop.krb5_conf}  # for the JVMs in containers
         env = {"KRB5_CONFIG": str(hadoop.krb5_conf), "KRB5CCNAME": f"FILE:{root}/ticket"}
         kinit = hadoop.inside("kinit", "-c", env["KRB5CCNAME"], "-kt", root / "user.keytab", hadoop.user)
         bed.wait_for(self.name, shlex.join(kinit))

@@ -7,9 +7,10 @@ the fair scheduler, Kerberos and log aggregation.
 from xml.sax.saxutils import escape
 
 REALM = "QDECK.TEST"
-NODE_VCORES = 4
-NODE_MEMORY_MB = 4096
+NODE_VCORES = 8
+NODE_MEMORY_MB = 8192
 MANAGER_PORTS = {"rm1": 8088, "rm2": 9088}
+GPU = "yarn.io/gpu"
 WEBHDFS_PORT = 9870
 SERVICES = "org.apache.hadoop.yarn.server.resourcemanager"
 
@@ -28,9 +29,7 @@ log4j.appender.console.layout.ConversionPattern=%d %p %c{1}: %m%n
 
 
 def as_xml(settings):
-    rows = (
-        f"<property><name>{k}</name><value>{escape(str(v))}</value></property>" for k, v in settings.items()
-    )
+    rows = (f"<property><name>{k}</name><value>{escape(str(v))}</value></property>" for k, v in settings.items())
     return "<configuration>\n" + "\n".join(rows) + "\n</configuration>\n"
 
 
@@ -66,7 +65,7 @@ def yarn(root, java_home):
         "yarn",
         {
             "nodemanager.user-home-dir": root,
-            "scheduler.minimum-allocation-mb": 64,
+            "scheduler.minimum-allocation-mb": 128,
             "scheduler.maximum-allocation-mb": NODE_MEMORY_MB,
             "scheduler.maximum-allocation-vcores": NODE_VCORES,
             "cluster.max-application-priority": 10,
@@ -104,6 +103,11 @@ def node(root, name, address):
     )
 
 
+def resources(name):
+    """GPUs that YARN counts out, without the plugin that would look for real ones."""
+    return {f"yarn.nodemanager.resource-type.{GPU}": 2 if name == "nm2" else 0}
+
+
 def failover(master):
     """Two managers, switched by hand as there is no ZooKeeper to elect one."""
     settings = {"ha.enabled": "true", "ha.automatic-failover.enabled": "false", "cluster-id": "qdeck"}
@@ -125,7 +129,7 @@ def capacity():
         "yarn.scheduler.capacity",
         {
             "resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
-            "maximum-am-resource-percent": 1,
+            "maximum-am-resource-percent": 0.5,
             "node-locality-delay": -1,
             "root.queues": "default,research,closed",
             "root.default.capacity": 70,
@@ -148,7 +152,7 @@ def fair(root, master):
         "yarn.scheduler.fair.allocation.file": root / "conf/fair-queues.xml",
         "yarn.scheduler.fair.user-as-default-queue": "false",
         "yarn.scheduler.fair.allow-undeclared-pools": "false",
-        "yarn.resource-types.memory-mb.increment-allocation": 64,
+        "yarn.resource-types.memory-mb.increment-allocation": 128,
         "yarn.log-aggregation-enable": "true",
     }
 

@@ -1,0 +1,154 @@
+"""An application as the manager lists it, and the job that it stands for."""
+
+import re
+from typing import NamedTuple
+
+from qdeck_backends.yarn.replies import Json, expecting
+from qdeck_backends.yarn.tags import APPLICATION_TYPE
+from qdeck_store.records import Job
+from qdeck_store.states import Cause, State
+from qdeck_store.text import storable
+from qdeck_store.units import MIB
+
+WAITING = ("NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED")
+LIVE = (*WAITING, "RUNNING")
+FINAL = ("FINISHED", "FAILED", "KILLED")
+REASON_LENGTH = 1000
+_OUTCOMES = {"SUCCEEDED": State.SUCCEEDED, "FAILED": State.FAILED, "KILLED": State.CANCELLED}
+# ContainerExitStatus, for containers that YARN itself ended.
+YARN_CAUSES = {
+    -100: Cause.NODE_FAILURE,
+    -101: Cause.NODE_FAILURE,
+    -102: Cause.PREEMPTED,
+    -103: Cause.OUT_OF_MEMORY,
+    -104: Cause.OUT_OF_MEMORY,
+    -106: Cause.NODE_FAILURE,
+    -1000: Cause.NOT_STARTED,
+}
+_STAMP = re.compile(r"\[(?:\w{3} \w{3} \d\d [\d:]{8} \S+ \d{4}|\d{4}-\d\d-\d\d [\d:.]+)\] ?")
+_MASTER_EXIT = re.compile(r"exited with +exitCode: (-?\d+)")
+_OWN_WORDS = re.compile(r"^qdeck: (.*)", re.MULTILINE)
+_MASTER_LOGS = re.compile(r"https?://([^/]+)/node/containerlogs/(container_\w+)")
+
+
+class Application(NamedTuple):
+    """The listed facts that don't tick."""
+
+    id: str
+    state: str
+    final_status: str
+    name: str | None
+    user: str | None
+    queue: str | None
+    diagnostics: str
+    priority: int | None
+    vcores: int
+    megabytes: int
+    submitted: int
+    launched: int
+    finished: int
+    url: str | None
+    master_logs: str
+    # Only for qdeck's own applications, whose progress moves with each start and end of a task.
+    tags: str = ""
+    progress: float = 0
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL
+
+    @property
+    def master(self) -> tuple[str, str] | None:
+        """The ApplicationMaster's container, and its node's web address."""
+        match = _MASTER_LOGS.match(self.master_logs)
+        return (match[2], match[1]) if match else None
+
+
+def read_applications(batch: list[Json]) -> list[Application]:
+    with expecting("application"):
+        return [_read(app) for app in batch]
+
+
+def _read(app: Json) -> Application:
+    get = app.get
+    own = (get("applicationTags") or "", app["progress"]) if get("applicationType") == APPLICATION_TYPE else ()
+    return Application(
+        app["id"],
+        app["state"],
+        get("finalStatus") or "UNDEFINED",
+        get("name"),
+        get("user"),
+        get("queue"),
+        get("diagnostics") or "",
+        get("priority"),
+        get("allocatedVCores") or 0,
+        get("allocatedMB") or 0,
+        get("startedTime") or 0,
+        # Before Hadoop 3.1 there is only the submit time, which YARN calls the start.
+        get("launchTime", get("startedTime")) or 0,
+        get("finishedTime") or 0,
+        get("trackingUrl"),
+        get("amContainerLogs") or "",
+        *own,
+    )
+
+
+def to_job(app: Application) -> Job:
+    """The application as one job, going by the manager alone."""
+    state = _state(app)
+    started = app.launched > 0 and app.state not in WAITING and bool(app.master_logs or not app.is_final)
+    master = app.master
+    job = Job(
+        id=app.id,
+        state=state,
+        name=app.name and storable(app.name),
+        user=app.user,
+        native_state=app.final_status if app.state == "FINISHED" else app.state,
+        reason=tidy(app.diagnostics) or None,
+        queue=app.queue,
+        # The manager gives -1 or 0 for an application that holds nothing.
+        slots=app.vcores if app.vcores > 0 else None,
+        memory=app.megabytes * MIB if app.megabytes > 0 else None,
+        submitted_at=app.submitted / 1000 or None,
+        started_at=app.launched / 1000 if started else None,
+        ended_at=app.finished / 1000 if app.is_final and app.finished > 0 else None,
+        hosts=host_of(master[1]) if master and started else None,
+        priority=app.priority,
+        url=app.url,
+    )
+    if state is State.CANCELLED and "lifetime" in app.diagnostics:
+        return job._replace(state=State.FAILED, cause=Cause.TIME_LIMIT)
+    if state is State.FAILED and (match := _MASTER_EXIT.search(app.diagnostics)):
+        return with_status(job, int(match[1]))
+    return job._replace(cause=Cause.NOT_STARTED) if state is State.FAILED and not started else job
+
+
+def with_status(job: Job, status: int) -> Job:
+    """The job, ended as a container with this exit status did."""
+    if status == 0:
+        return job._replace(state=State.SUCCEEDED, exit_code=0)
+    if status < 0:
+        return job._replace(state=State.FAILED, cause=YARN_CAUSES.get(status))
+    # A shell stands between YARN and every program, and gives signal N as 128 + N.
+    if 128 < status < 160:
+        return job._replace(state=State.FAILED, exit_code=status, signal=status - 128, cause=Cause.SIGNAL)
+    return job._replace(state=State.FAILED, exit_code=status, cause=Cause.EXIT_CODE)
+
+
+def tidy(diagnostics: str) -> str:
+    """Diagnostics on one line, without time stamps. Where qdeck's scripts gave up, only their words."""
+    own = _OWN_WORDS.search(diagnostics)
+    text = own[1] if own else _STAMP.sub("", diagnostics[: REASON_LENGTH * 2])
+    return storable(" ".join(text.split())[:REASON_LENGTH])
+
+
+def host_of(address: str) -> str:
+    return address.rpartition(":")[0] or address
+
+
+def _state(app: Application) -> State:
+    if app.state in WAITING:
+        return State.PENDING
+    if app.state == "FINISHED":
+        return _OUTCOMES.get(app.final_status, State.ENDED)
+    return State.RUNNING if app.state == "RUNNING" else _OUTCOMES.get(app.state, State.UNKNOWN)

@@ -1,0 +1,157 @@
+"""Turning a job's spec into the request that starts qdeck's ApplicationMaster."""
+
+import base64
+import io
+import math
+import re
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import resources
+
+from qdeck_backends.jobscript import Dialect, job_body, quote, scratch_root, to_bytes
+from qdeck_backends.yarn.replies import Json
+from qdeck_backends.yarn.settings import Settings
+from qdeck_backends.yarn.tags import APPLICATION_TYPE, Request, write_tags
+from qdeck_store.arrays import format_tasks
+from qdeck_store.config import ClusterConfig
+from qdeck_store.errors import UsageError
+from qdeck_store.spec import JobSpec, Parallel
+from qdeck_store.text import storable
+from qdeck_store.units import KIB, MIB, format_size
+
+# Many managers keep an application in one ZooKeeper node, which holds 1 MiB.
+LARGEST_PAYLOAD = 512 * KIB
+DEFAULT_PATIENCE = 600
+_MARK = "qdeck-payload:"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """The containers that a job, or each of its tasks, needs."""
+
+    containers: int
+    vcores: int
+    megabytes: int
+    gpus: int
+    # MPI ranks in each container, or 0.
+    ranks: int = 0
+    # Whether each container needs a node of its own.
+    spread: bool = False
+
+
+def shape_of(spec: JobSpec, settings: Settings) -> Shape:
+    slots = spec.slots or (spec.nodes or 1) * (spec.per_node or 1)
+    if spec.parallel is not Parallel.MPI:
+        if (spec.nodes or 1) > 1:
+            raise UsageError('nodes: on YARN only an MPI job spans nodes; add parallel = "mpi".')
+        return Shape(1, slots, math.ceil((spec.memory or settings.container_memory) / MIB), spec.gpus or 0)
+    for key in ("array", "scratch"):
+        if getattr(spec, key):
+            raise UsageError(f"{key}: on YARN this can't be combined with MPI.")
+    grouped = bool(spec.nodes or spec.per_node)
+    if spec.gpus and not grouped:
+        raise UsageError("gpus: they are counted for each node, so an MPI job on YARN needs nodes with them.")
+    ranks = spec.per_node or (slots // spec.nodes if spec.nodes else 1)
+    if not ranks or slots % ranks or slots != ranks * (spec.nodes or slots // ranks):
+        raise UsageError(f"slots: {slots} ranks can't be shared out evenly between the nodes.")
+    containers = slots // ranks
+    memory = spec.memory / containers if spec.memory else settings.container_memory
+    return Shape(containers, ranks, math.ceil(memory / MIB), spec.gpus or 0, ranks, grouped)
+
+
+def request_of(spec: JobSpec, tag: str, shape: Shape) -> Request:
+    return Request(
+        tag=tag,
+        slots=shape.containers * shape.vcores,
+        nodes=shape.containers if shape.spread or shape.containers == 1 else None,
+        memory=shape.containers * shape.megabytes * MIB,
+        time_limit=spec.time,
+        gpus=spec.gpus,
+        tasks=format_tasks(spec.task_ids) or None,
+        mpi=bool(shape.ranks),
+    )
+
+
+def job_script(spec: JobSpec, request: Request, config: ClusterConfig) -> str:
+    """What each task or rank runs, once it is in the job's folder."""
+    alone = replace(spec, slots=request.slots, parallel=None, nodes=None, per_node=None)
+    dialect = Dialect(
+        job_id="$QDECK_YARN_APPLICATION" + ".$QDECK_YARN_TASK" * bool(spec.array), task_id="$QDECK_YARN_TASK"
+    )
+    return job_body(alone, dialect, tag=request.tag, scratch=scratch_root(config))
+
+
+def master_plan(spec: JobSpec, request: Request, shape: Shape) -> dict[str, object]:
+    """The keys that the classes in master/ read."""
+    plan: dict[str, object] = {"memory": shape.megabytes, "vcores": shape.vcores, "gpus": shape.gpus, "time": spec.time}
+    plan |= {"label": spec.options.get("node_label"), "command": container_command("container.sh")}
+    if shape.ranks:
+        patience = math.ceil(spec.options.get("patience") or DEFAULT_PATIENCE)
+        plan |= {"containers": shape.containers, "ranks": shape.ranks, "spread": shape.spread, "patience": patience}
+    else:
+        plan |= {"tasks": request.tasks or "0", "throttle": spec.throttle}
+    return {key: value for key, value in plan.items() if value}
+
+
+def node_settings(spec: JobSpec, settings: Settings) -> dict[str, str]:
+    """The variables that the scripts in master/ read."""
+    places = {"classpath": settings.classpath, "hadoop_home": settings.hadoop_home, "mpi_home": settings.mpi_home}
+    heap = max(64, settings.master_memory // MIB - 256)
+    return places | {"master_heap": str(heap), "time_limit": str(spec.time or ""), "workdir": "", "results": ""}
+
+
+def container_command(script: str) -> str:
+    """Unpacks the payload and runs one of its scripts.
+
+    YARN pastes a command and its variables into a script, unquoted, and copies that to the logs. So all of the
+    job's own text goes as a secret among its credentials, which the node puts in a private file.
+    """
+    payload = f"LC_ALL=C grep -ao '{_MARK}[A-Za-z0-9+/=]*' $HADOOP_TOKEN_FILE_LOCATION | cut -d: -f2 | base64 -d"
+    return f"exec 1><LOG_DIR>/stdout 2><LOG_DIR>/stderr; {payload} | tar xzf - && exec bash qdeck/{script}"
+
+
+def payload(script: str, plan: Mapping[str, object], variables: Mapping[str, str], secrets: Mapping[str, str]) -> str:
+    """The master's sources and the job's files, as the value of a secret."""
+    for name in secrets:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise UsageError(f"pass_env: {name!r} is not a variable's name; use letters, digits and _.")
+    sources = (resources.files(__package__) / "master").iterdir()
+    files = {each.name: each.read_bytes() for each in sources if each.name.endswith((".java", ".sh"))}
+    files["job.sh"] = to_bytes(script)
+    files["plan.properties"] = "".join(f"{key}={_escaped(str(value))}\n" for key, value in plan.items()).encode()
+    files["settings.sh"] = to_bytes("".join(f"{name}={quote(value)}\n" for name, value in variables.items()))
+    files["secrets.sh"] = to_bytes("".join(f"export {name}={quote(value)}\n" for name, value in secrets.items()))
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        for name, data in sorted(files.items()):
+            member = tarfile.TarInfo(f"qdeck/{name}")
+            member.size, member.mode, member.mtime = len(data), 0o600, 1
+            tar.addfile(member, io.BytesIO(data))
+    marked = _MARK.encode() + base64.b64encode(archive.getvalue()) + b"\n"
+    if len(marked) > LARGEST_PAYLOAD:
+        raise UsageError(f"The command and its variables pack to over {format_size(LARGEST_PAYLOAD)}; use upload.")
+    return base64.b64encode(marked).decode()
+
+
+def submission(spec: JobSpec, request: Request, queue: str | None, settings: Settings) -> Json:
+    """The request's body, but for its id and credentials."""
+    body = {
+        "application-name": storable(spec.name or spec.default_name),
+        "application-type": APPLICATION_TYPE,
+        "application-tags": {"tag": write_tags(request)},
+        "queue": queue,
+        "priority": spec.options.get("priority"),
+        # A second master would run finished tasks again.
+        "max-app-attempts": 1,
+        "resource": {"memory": math.ceil(settings.master_memory / MIB), "vCores": 1},
+        "am-container-spec": {"commands": {"command": container_command("master.sh")}},
+    }
+    return {key: value for key, value in body.items() if value is not None}
+
+
+def _escaped(text: str) -> str:
+    """A value in a Java properties file, which is Latin-1 with escapes of UTF-16."""
+    return re.sub(
+        r"[^!-\[\]-~]", lambda match: "\\u" + match[0].encode("utf-16-be").hex("u", 2).replace("u", "\\u"), text
+    )

@@ -1,0 +1,105 @@
+"""Ranges of containers' logs, from their nodes or from wherever those send the reader."""
+
+import re
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from qdeck_backends.yarn.replies import expecting, items
+from qdeck_backends.yarn.web import Rejected, Web, read_at_most, read_json
+from qdeck_store.answers import LogChunk
+from qdeck_store.errors import BadReply, Refused
+
+_LENGTH = re.compile(rb"^LogLength: ?(\d+)\n", re.MULTILINE)
+_CONTENTS = b"LogContents:\n"
+MOST_HEADER_LINES = 12
+MOST_REDIRECTS = 3
+# The node serves only the head or the tail of a file, so a tail is asked for with room for the file to grow.
+GROWTH = 64 * 1024
+TRIES = 4
+
+
+class NoLog(Refused):
+    """The container has no such log, yet or any more."""
+
+
+class LogFile(NamedTuple):
+    container: str
+    node: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join((self.node, self.container, self.name))
+
+    @classmethod
+    def parse(cls, location: str) -> "LogFile":
+        node, container, name = location.split("/", 2)
+        return cls(container, node, name)
+
+
+class Logs:
+    def __init__(self, web: Web, scheme: str) -> None:
+        self._web, self._scheme = web, scheme
+
+    async def names(self, container: str, node: str) -> list[str]:
+        async with self._web.open("GET", self._folder(container, node)) as response:
+            reply = await read_json(response)
+        with expecting("list of logs"):
+            kinds = items(reply, "containerLogsInfo")
+            return [str(file["fileName"]) for kind in kinds for file in items(kind, "containerLogInfo")]
+
+    async def read(self, file: LogFile, offset: int, length: int, timeout: float | None = None) -> LogChunk:
+        """Up to `length` bytes; a negative offset counts from the end."""
+        url = self._folder(file.container, file.node) / file.name
+        # Positive for a head, negative for a tail. The first tail's header tells the size.
+        size = offset if offset < 0 else max(length, 1) if offset == 0 else -GROWTH
+        redirects = 0
+        for attempt in range(TRIES + MOST_REDIRECTS):
+            try:
+                async with self._web.open("GET", url.update_query(size=size), timeout=timeout) as response:
+                    if response.status >= 300 and redirects < MOST_REDIRECTS:
+                        # With aggregation, a finished application's logs are on the log server.
+                        url, redirects = url.join(URL(response.headers.get("Location", ""))), redirects + 1
+                        continue
+                    total = await _read_header(response, file)
+                    first = max(0, total + size) if size < 0 else 0
+                    start = min(offset, total) if offset >= 0 else first
+                    if first <= start:
+                        await _skip(response, start - first)
+                        return LogChunk(await _exactly(response, min(length, total - start)), start, total)
+            except Rejected as error:
+                if error.status in (401, 403):
+                    raise
+                raise NoLog(f"{file.node} has no log {file.name} of {file.container}: {error}") from None
+            size = start - total - GROWTH * 8**attempt
+        raise BadReply(f"{file.name} of {file.container} grows faster than it can be read.")
+
+    def node_url(self, node: str) -> URL:
+        with expecting("node address"):
+            return URL.build(scheme=self._scheme, authority=node) / "ws/v1/node"
+
+    def _folder(self, container: str, node: str) -> URL:
+        return self.node_url(node) / "containers" / container / "logs"
+
+
+async def _read_header(response: aiohttp.ClientResponse, file: LogFile) -> int:
+    header = b""
+    with expecting("log"):
+        for _ in range(MOST_HEADER_LINES):
+            header += await response.content.readline()
+            if header.endswith(_CONTENTS) and (match := _LENGTH.search(header)):
+                return int(match[1])
+    raise NoLog(f"{file.node} has no log {file.name} of {file.container}.")
+
+
+async def _skip(response: aiohttp.ClientResponse, count: int) -> None:
+    while count:
+        count -= len(await _exactly(response, min(count, GROWTH)))
+
+
+async def _exactly(response: aiohttp.ClientResponse, count: int) -> bytes:
+    data = await read_at_most(response, count)
+    if len(data) < count:
+        raise BadReply("The node's reply ended before the log did.")
+    return data

@@ -1,0 +1,174 @@
+"""Planning, staging and sending a job."""
+
+import ipaddress
+import json
+import posixpath
+import re
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yarl import URL
+
+from qdeck_backends.interface import Plan
+from qdeck_backends.jobscript import job_folder, safe_name, upload_map
+from qdeck_backends.transport.base import Command, Report
+from qdeck_backends.yarn import launch
+from qdeck_backends.yarn.hdfs import UPLOAD, hdfs_path, in_hdfs
+from qdeck_backends.yarn.listing import Listing
+from qdeck_backends.yarn.manager import API
+from qdeck_backends.yarn.nodes import gpus
+from qdeck_backends.yarn.replies import Json, expecting
+from qdeck_backends.yarn.tags import Request, keep_long_task_list, search_tag
+from qdeck_backends.yarn.web import Rejected
+from qdeck_store.errors import Refused, Unreachable, UsageError
+from qdeck_store.records import Job
+from qdeck_store.spec import JobSpec
+from qdeck_store.states import State
+from qdeck_store.units import MIB, format_size
+
+HDFS_PORT = 8020
+
+
+@dataclass(slots=True)
+class _Draft:
+    request: Request
+    shape: launch.Shape
+    body: Json
+    script: str
+    master_plan: dict[str, object]
+    variables: dict[str, str]
+    files: dict[str, Path]
+    token: str | None = field(default=None, repr=False)
+
+
+class Submitting(Listing):
+    """A job's folder is its `workdir` on a file system that the nodes share, or else in HDFS, if there is one."""
+
+    async def plan(self, spec: JobSpec, tag: str) -> Plan:
+        shape = launch.shape_of(spec, self.settings)
+        request = launch.request_of(spec, tag, shape)
+        folder = await self._folder(spec, tag)
+        draft = _Draft(
+            request=request,
+            shape=shape,
+            body=launch.submission(spec, request, spec.queue and self.native_queue(spec.queue), self.settings),
+            script=launch.job_script(spec, request, self.config),
+            master_plan=launch.master_plan(spec, request, shape),
+            variables=launch.node_settings(spec, self.settings)
+            | {"results" if in_hdfs(folder) else "workdir": folder or ""},
+            files=upload_map(spec),
+        )
+        launch.payload(draft.script, draft.master_plan, draft.variables, spec.secrets)
+        return Plan(spec, tag, folder, _preview(draft, folder), draft)
+
+    async def stage(self, plan: Plan, report: Report) -> str:
+        """The receipt is the application's id."""
+        draft: _Draft = plan.payload
+        reply = await self.manager.call("POST", f"{API}/apps/new-application")
+        with expecting("new application"):
+            _check_fit(draft.shape, reply["maximum-resource-capability"])
+            app_id = str(reply["application-id"])
+        keep_long_task_list(draft.request, self.task_lists)
+        if plan.folder and in_hdfs(plan.folder):
+            if archive := await self.hdfs.prepare(hdfs_path(plan.folder), draft.files, report):
+                facts = (f"{plan.folder}/{UPLOAD}", *archive)
+                draft.master_plan |= zip(("upload", "upload.size", "upload.modified"), facts, strict=True)
+        elif plan.folder and draft.files:
+            await self.transport.upload(draft.files, plan.folder, report)
+        if self.settings.auth == "kerberos" and self.settings.namenodes:
+            draft.token = await self.hdfs.token(self.manager_user, await self._token_service())
+        return app_id
+
+    async def send(self, plan: Plan, receipt: str | None) -> list[Job]:
+        draft: _Draft = plan.payload
+        assert receipt
+        payload = launch.payload(draft.script, draft.master_plan, draft.variables, plan.spec.secrets)
+        credentials = {"secrets": {"entry": [{"key": "qdeck", "value": payload}]}}
+        if draft.token:
+            credentials["tokens"] = {"entry": [{"key": "hdfs", "value": draft.token}]}
+        context = draft.body["am-container-spec"] | {"credentials": credentials}
+        try:
+            await self.manager.call(
+                "POST", f"{API}/apps", draft.body | {"application-id": receipt, "am-container-spec": context}
+            )
+        except Rejected as error:
+            if await self.manager.application(receipt):
+                raise Unreachable(f"The ResourceManager has the application, but said: {error}") from None
+            raise Refused(f"The ResourceManager refused the job: {error}") from None
+        request = draft.request
+        job = Job(receipt, State.PENDING, draft.body["application-name"], self.profile.user, submitted_at=time.time())
+        job = job._replace(
+            **{key: value for key, value in request._asdict().items() if key in Job._fields and key != "tasks"},
+            queue=self.pool_name(draft.body.get("queue")),
+            workdir=plan.folder,
+        )
+        tasks = [job._replace(id=f"{receipt}.{n}", parent_id=receipt, task_id=str(n)) for n in plan.spec.task_ids]
+        return tasks or [job]
+
+    async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
+        if receipt:
+            return await self.jobs_of(await self.applications_by_id([receipt]))
+        return await self.jobs_of(await self.applications_where({"applicationTags": search_tag(tag)}))
+
+    async def _folder(self, spec: JobSpec, tag: str) -> str | None:
+        if spec.workdir and not in_hdfs(spec.workdir):
+            return job_folder(spec, tag, self.config, (await self.transport.account()).home)
+        if spec.scratch and spec.scratch.checkpoint:
+            raise UsageError("checkpoint: on YARN this needs a workdir on a file system that all nodes mount.")
+        if not self.settings.namenodes:
+            for key in ("upload", "scratch", "workdir"):
+                if getattr(spec, key):
+                    raise UsageError(f"{key}: this needs webhdfs in the config, or a workdir that all nodes mount.")
+            return None
+        if spec.workdir:
+            path = hdfs_path(spec.workdir)
+        else:
+            root = re.sub(r"^~/*", "", self.config.job_root)
+            path = posixpath.join(await self.hdfs.home(), root, f"{safe_name(spec)}-{tag}")
+        return await self.file_system() + posixpath.normpath(path)
+
+    async def file_system(self) -> str:
+        """HDFS as the nodes name it."""
+        if self.settings.hdfs:
+            return self.settings.hdfs.rstrip("/")
+        try:
+            reply = await self.manager.call("GET", "/conf", name="fs.defaultFS")
+        except Rejected:
+            reply = None
+        name = str((reply or {}).get("property", {}).get("value", ""))
+        if not name.startswith("hdfs://"):
+            raise UsageError('The ResourceManager does not name its HDFS: set hdfs = "hdfs://HOST:PORT" in the config.')
+        return name.rstrip("/")
+
+    async def _token_service(self) -> str:
+        """The name under which Hadoop's client looks for a token: a name service, or an address as a number."""
+        url = URL(await self.file_system())
+        host = url.host or ""
+        if not url.explicit_port and host not in [namenode.host for namenode in self.settings.namenodes]:
+            return f"ha-hdfs:{host}"
+        try:
+            ipaddress.ip_address(host)
+        except ValueError:
+            result = await self.transport.run(Command(["getent", "ahostsv4", host], scheduler=False))
+            host = result.output("getent").decode().partition(" ")[0]
+        return f"{host}:{url.explicit_port or HDFS_PORT}"
+
+
+def _check_fit(shape: launch.Shape, largest: Json) -> None:
+    """YARN would accept the job, and only then refuse its containers."""
+    for key, asked, limit, show in (
+        ("slots", shape.vcores, largest["vCores"], str),
+        ("memory", shape.megabytes * MIB, largest["memory"] * MIB, format_size),
+        ("gpus", shape.gpus, gpus(largest) or 0, str),
+    ):
+        if asked > limit:
+            raise Refused(f"{key}: the cluster's largest container has {show(limit)}, and this needs {show(asked)}.")
+
+
+def _preview(draft: _Draft, folder: str | None) -> str:
+    plan = ", ".join(f"{key}={value}" for key, value in draft.master_plan.items() if key != "command")
+    lines = [f"# POST {API}/apps", json.dumps(draft.body, indent=2), f"# The ApplicationMaster's plan: {plan}"]
+    lines += [f"# The job's folder: {folder or 'none, only each container'}"]
+    lines += [f"# Uploads: {', '.join(draft.files)}"] * bool(draft.files)
+    return "\n".join([*lines, "# Each task or rank runs:", draft.script])

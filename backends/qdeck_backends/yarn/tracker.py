@@ -1,0 +1,94 @@
+"""Following the tasks of qdeck's own applications."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from qdeck_backends.yarn.applications import Application
+from qdeck_backends.yarn.journal import Journal, task_jobs
+from qdeck_backends.yarn.logs import LogFile, Logs, NoLog
+from qdeck_backends.yarn.tags import Request, read_tags
+from qdeck_store.errors import Refused, Unreachable, UsageError
+from qdeck_store.records import Job
+from qdeck_store.units import MIB
+
+NODE_SECONDS = 10
+# A node that doesn't answer is left alone this long, so that it doesn't slow every poll.
+REST_SECONDS = 30
+# For so long after its end, an application without a journal never had one; later, the node may have deleted it.
+LOGS_KEPT_SECONDS = 600
+PIECE = 4 * MIB
+MOST_AT_ONCE = 8
+MOST_FINISHED = 200
+
+
+@dataclass(slots=True)
+class _Followed:
+    journal: Journal = field(default_factory=Journal)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # The progress and finality up to which the journal is read.
+    read_up_to: tuple[float, bool] = (0, False)
+    shown: tuple[object, ...] = ()
+    jobs: list[Job] = field(default_factory=list)
+
+
+class Tracker:
+    """Reads an application's journal from its master's node, but only when its progress has moved."""
+
+    def __init__(self, logs: Logs, task_lists: Path) -> None:
+        self._logs, self._task_lists = logs, task_lists
+        self._followed: dict[str, _Followed] = {}
+        self._resting: dict[str, float] = {}
+        self._turns = asyncio.Semaphore(MOST_AT_ONCE)
+
+    def request(self, app: Application) -> Request | None:
+        return read_tags(app.tags, self._task_lists) if app.tags else None
+
+    async def jobs(self, app: Application, whole: Job, request: Request) -> list[Job]:
+        followed, current = await self._follow(app)
+        shown = (whole, app.progress, followed.journal.offset, current)
+        if shown != followed.shown:
+            try:
+                followed.jobs = task_jobs(app, whole, request, followed.journal, current=current)
+            except UsageError:
+                return [whole]  # Only its tags were qdeck's.
+            followed.shown = shown
+        return followed.jobs
+
+    async def journal(self, app: Application) -> Journal:
+        return (await self._follow(app))[0].journal
+
+    def keep_only(self, live: set[str]) -> None:
+        """Forget all but these and the latest few others."""
+        for app_id in [each for each in self._followed if each not in live][:-MOST_FINISHED]:
+            del self._followed[app_id]
+
+    async def _follow(self, app: Application) -> tuple[_Followed, bool]:
+        followed = self._followed.setdefault(app.id, _Followed())
+        now = (app.progress, app.is_final)
+        async with followed.lock:
+            if followed.read_up_to != now and await self._read(app, followed.journal):
+                followed.read_up_to = now
+            if app.is_final:
+                followed.journal.feed_summary(app.diagnostics)
+        return followed, followed.read_up_to == now
+
+    async def _read(self, app: Application, journal: Journal) -> bool:
+        if not app.master or not app.launched:
+            return True
+        file = LogFile(*app.master, "tasks")
+        async with self._turns:
+            if time.monotonic() < self._resting.get(file.node, 0):
+                return False
+            try:
+                while True:
+                    chunk = await self._logs.read(file, journal.offset, PIECE, NODE_SECONDS)
+                    journal.feed(chunk.data)
+                    if len(chunk.data) < PIECE or journal.offset == chunk.offset:
+                        return True
+            except NoLog:
+                return app.is_final and time.time() - app.finished / 1000 < LOGS_KEPT_SECONDS
+            except (Unreachable, Refused):
+                self._resting[file.node] = time.monotonic() + REST_SECONDS
+                return False
