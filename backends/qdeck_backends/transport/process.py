@@ -62,17 +62,19 @@ class ProcessChannel:
 
     def close(self) -> None:
         """Close the pipes, at which a script's watchdog ends what still runs; kill a program that stays."""
-        for descriptor in (0, 1, 2):
+        if not self._stdin.is_closing():
+            self._stdin.transport.abort()
+        for descriptor in (1, 2):
             if pipe := self._child.get_pipe_transport(descriptor):
                 pipe.close()
         if not self.ended:
             with contextlib.suppress(OSError):
                 os.kill(self._child.get_pid(), signal.SIGKILL)
 
-    async def end_group(self, how: signal.Signals = signal.SIGKILL) -> None:
+    async def end_group(self) -> None:
         """End the program with all that it started."""
         if not self.ended:
-            signal_group(self._child.get_pid(), how)
+            signal_group(self._child.get_pid(), signal.SIGKILL)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._exited.wait(), 2)
         self.close()
