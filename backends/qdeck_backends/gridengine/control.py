@@ -1,0 +1,105 @@
+"""Each job's private folder on the cluster: its id, its secrets, and notes that its script leaves."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from qdeck_backends.gridengine.commands import query, script
+from qdeck_backends.gridengine.script import STAND_INS
+from qdeck_backends.transport.base import Command, Transport
+from qdeck_store.config import ClusterConfig
+from qdeck_store.errors import Refused, UsageError
+from qdeck_store.records import Job
+from qdeck_store.text import decode
+
+_WRITE = 'umask 077; mkdir -p "$1" && cat >"$1/$2"'
+# qsub itself writes the id, so that it is there even if the reply is lost.
+_SUBMIT = 'folder=$1; shift; qsub "$@" >"$folder/id"; status=$?; cat "$folder/id"; exit $status'
+_ENDED = """
+cd "$1" || exit 0
+while read -r tag id; do
+    case $id in *.*) ;; *) rm -f "./$tag/secrets" ;; esac
+    [ ! -f "./$tag/exit.$id" ] || echo "$id"
+done
+"""
+# Once a job has left the queue its secrets go. The rest stays for a month, for a daemon that lost the reply.
+_SWEEP = """
+cd "$1" 2>/dev/null || exit 0
+old=$(find . -mindepth 2 -maxdepth 2 -name secrets -mmin +10; find . -mindepth 1 -maxdepth 1 -type d -mtime +30)
+[ "$old" ] || exit 0
+queued=$(qstat -xml -s a -u "$2") || exit
+case $queued in *'</job_info>') ;; *) exit 1 ;; esac
+queued=$(printf '%s\\n' "$queued" | sed -n 's/.*<JB_job_number>\\([0-9]*\\)<.*/ \\1 /p' | uniq)
+printf '%s\\n' "$old" | while read -r path; do
+    folder=${path%/secrets}
+    number=$(sed -n 's/^\\([0-9][0-9]*\\)\\(\\..*\\)\\{0,1\\}$/\\1/p' "$folder/id" 2>/dev/null)
+    case $queued in *" ${number:-none} "*) continue ;; esac
+    if [ "$path" != "$folder" ]; then
+        # Without an id the job may still be uploading, or queued after a lost reply.
+        [ -z "$number" ] || rm -f "$path"
+    else
+        rm -f "$folder/id" "$folder/secrets" "$folder/script" "$folder"/exit.* "$folder"/after.*
+        rmdir "$folder" 2>/dev/null
+    fi
+done
+exit 0
+"""
+_TAG = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+
+
+class Control:
+    def __init__(self, transport: Transport, config: ClusterConfig) -> None:
+        self._transport = transport
+        self._config = config
+
+    async def root(self) -> str:
+        """Beside the jobs' folders, which all nodes must see anyway, and not in one, which `fetch` copies."""
+        home = (await self._transport.account()).home
+        job_root = posixpath.join(home, re.sub(r"^~(/|$)", "", self._config.job_root))
+        return posixpath.normpath(posixpath.join(job_root, ".gridengine", self._config.name))
+
+    async def folder(self, tag: str) -> str:
+        if not _TAG.fullmatch(tag):
+            raise UsageError(f"{tag!r} is not a submit tag.")
+        return posixpath.join(await self.root(), tag)
+
+    async def create(self, tag: str, files: Mapping[str, bytes]) -> None:
+        folder = await self.folder(tag)
+        writes = [
+            Command(script(_WRITE, folder, name), stdin=data, scheduler=False)
+            for name, data in {"id": b"", **files}.items()
+        ]
+        # The folders above keep the user's usual permissions.
+        above = Command(["mkdir", "-p", "--", await self.root()], scheduler=False)
+        for result in await self._transport.run_all([above, *writes]):
+            if result.status:
+                raise Refused(f"Can't write in {folder}: {result.complaint}")
+
+    async def qsub(self, tag: str, options: Sequence[str], text: bytes, cwd: str) -> Command:
+        return Command(script(_SUBMIT, await self.folder(tag), *options), stdin=text, cwd=cwd)
+
+    async def recorded_reply(self, tag: str) -> str:
+        """What qsub answered, or the job wrote on starting; empty if neither happened."""
+        read = script('[ ! -e "$1/id" ] || cat "$1/id"', await self.folder(tag))
+        return decode((await self._transport.run(Command(read, scheduler=False))).output("Reading a job's id"))
+
+    async def settle(self, ended: Iterable[Job], tags: Mapping[str, str | None]) -> list[Job]:
+        """Remove the secrets of jobs that ended, and give back the exit codes that had to be disguised."""
+        jobs = list(ended)
+        ours = [job for job in jobs if _TAG.fullmatch(tags.get(job.id) or "")]
+        lines = "".join(f"{tags[job.id]} {job.id}\n" for job in ours if not job.parent_id or job.exit_code in STAND_INS)
+        if not lines:
+            return jobs
+        words = script(_ENDED, await self.root())
+        if self._config.read_only:
+            words[2] = words[2].replace("rm -f", "true")
+        reply = await self._transport.run(Command(words, stdin=lines.encode(), scheduler=False))
+        disguised = set(decode(reply.output("Reading exit codes")).split())
+        return [
+            job._replace(exit_code=STAND_INS.get(job.exit_code or 0, job.exit_code)) if job.id in disguised else job
+            for job in jobs
+        ]
+
+    async def sweep(self, user: str) -> None:
+        """Tidy up. What can't be done now is done the next time."""
+        await self._transport.run(query(*script(_SWEEP, await self.root(), user), scheduler=False))

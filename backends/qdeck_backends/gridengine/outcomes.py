@@ -1,0 +1,159 @@
+"""How jobs ended, judged from their accounting records."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from qdeck_backends.gridengine import resources, values
+from qdeck_backends.gridengine.accounting import Run
+from qdeck_backends.gridengine.site import Site
+from qdeck_backends.gridengine.tasks import split_id
+from qdeck_store.answers import Usage
+from qdeck_store.records import Job
+from qdeck_store.states import Cause, State
+
+# The clocks of the master, the nodes and the login host may differ by this much.
+SKEW = 30
+# Accounting is flushed every 15 s by default, so after this long no later record is on its way.
+SETTLED = 45
+
+# Values of `failed` (see sge_status(5)). After a requeue or an error the job stays queued, and may run again.
+_REQUEUED = frozenset({24, 25})
+_ERROR = frozenset({*range(1, 12), *range(26, 37), 38})
+_APPLICATION_ERROR = 30
+_LOST = frozenset(range(18, 24))
+_OVER_LIMIT, _KILLED = 37, 100
+_SIGKILL, _SIGUSR1, _SIGXCPU = 9, 10, 24
+# Memory is sampled, and an allocation fails before it reaches the limit.
+_NEAR_LIMIT = 0.85
+
+
+def by_id(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    grouped = defaultdict(list)
+    for run in runs:
+        grouped[run.id].append(run)
+    return grouped
+
+
+def runs_of(job: Job, runs: Sequence[Run]) -> list[Run]:
+    """The records that are not those of another job with the same number."""
+    return [run for run in runs if _could_be(job, run)]
+
+
+def _could_be(job: Job, run: Run) -> bool:
+    if job.user and run.owner != job.user:
+        return False
+    if (left_at := job.ended_at or job.left_at) and (run.submitted_at or 0) > left_at + 20 * SKEW:
+        return False
+    if job.started_at and run.ended_at:
+        return run.ended_at >= job.started_at - SKEW
+    return not job.submitted_at or (run.submitted_at or 0) >= job.submitted_at - SKEW
+
+
+def outcome(job: Job, runs: Sequence[Run], site: Site, now: float) -> Job | None:
+    """How a job that left the queue ended, or None while its last run may still be unrecorded."""
+    runs = [run for run in runs_of(job, runs) if not run.is_helper]
+    if not runs:
+        return None
+    run = runs[-1]
+    size = resources.read(run.requests, run.slots, run.pe, site)
+    settled = job.left_at is not None and now - job.left_at >= SETTLED
+    if run.failed in _REQUEUED or run.failed in _ERROR:
+        if job.killed_at:
+            return Job(job.id, State.CANCELLED, parent_id=job.parent_id, task_id=job.task_id)
+        if run.failed in _REQUEUED or not settled:
+            return None
+    elif run.pe and size.nodes != 1 and not site.has_master_filter and not settled:
+        # This may be the record of one of the job's other processes; its own comes last.
+        return None
+    usage = used([run], site) if size.nodes == 1 else Usage()
+    ended = Job(
+        job.id,
+        State.FAILED,
+        name=run.name,
+        user=run.owner,
+        queue=run.queue,
+        slots=run.slots,
+        nodes=size.nodes,
+        memory=size.memory or job.memory,
+        time_limit=size.time or job.time_limit,
+        gpus=size.gpus,
+        submitted_at=job.submitted_at or run.submitted_at,
+        started_at=run.started_at,
+        ended_at=run.ended_at,
+        parent_id=job.parent_id,
+        task_id=job.task_id,
+        hosts=run.host,
+        restarts=sum(each.failed in _REQUEUED for each in runs),
+        cpu_time=usage.cpu_time,
+        peak_memory=usage.peak_memory,
+    )
+    return _judged(ended, run, site)
+
+
+def finished(runs: Iterable[Run], site: Site, now: float) -> list[Job]:
+    """The jobs and tasks whose last record is an ending."""
+    jobs = []
+    for job_id, each in by_id(runs).items():
+        number, task = split_id(job_id)
+        last = each[-1]
+        job = Job(job_id, State.FINISHING, user=last.owner, left_at=last.ended_at)
+        job = job._replace(parent_id=number, task_id=str(task)) if task else job
+        if last.failed not in _ERROR and (ended := outcome(job, each, site, now)):
+            jobs.append(ended)
+    return jobs
+
+
+def used(runs: Sequence[Run], site: Site) -> Usage:
+    """What the last run used, with all its processes."""
+    earlier = max((index for index, run in enumerate(runs[:-1]) if run.failed in _REQUEUED | _ERROR), default=-1)
+    last = [run for run in runs[earlier + 1 :] if run.started_at]
+    if not last:
+        return Usage()
+    peaks = ((run.peak_virtual, run.peak_resident)[:: 1 if site.limits_virtual_memory else -1] for run in last)
+    return Usage(sum(run.cpu_time or 0 for run in last), sum(first or second or 0 for first, second in peaks) or None)
+
+
+def _judged(job: Job, run: Run, site: Site) -> Job:
+    if run.failed in _ERROR and run.failed != _APPLICATION_ERROR:
+        return job._replace(cause=Cause.NOT_STARTED, reason=f"could not start: {run.failure}")
+    if run.failed in _LOST:
+        return job._replace(cause=Cause.NODE_FAILURE, reason=f"its node lost track of it: {run.failure}")
+    signal = run.exit_status - 128 if 128 < run.exit_status <= 128 + 64 else None
+    job = job._replace(exit_code=None if signal and run.failed else run.exit_status, signal=signal)
+    if run.deleted_by:
+        return job._replace(state=State.CANCELLED, reason=f"deleted by {run.deleted_by}")
+    if run.exit_status == 0 and run.failed < _OVER_LIMIT:
+        return job._replace(state=State.SUCCEEDED, reason=f"failed afterwards: {run.failure}" if run.failed else None)
+    if limit := _limit_hit(job, run, site):
+        return job._replace(cause=limit[0], reason=limit[1])
+    if signal == _SIGKILL:
+        return job._replace(cause=Cause.SIGNAL, reason="killed, by qdel or by SIGKILL")
+    if signal or run.exit_status == 0:
+        return job._replace(cause=Cause.SIGNAL, reason=None if signal else f"killed: {run.failure}")
+    return job._replace(cause=Cause.EXIT_CODE)
+
+
+def _limit_hit(job: Job, run: Run, site: Site) -> tuple[Cause, str] | None:
+    """Grid Engine gives one code for all limits, and none for a soft one, so compare the figures."""
+    enforced = "enforced" in run.failure or run.failed == _OVER_LIMIT
+    queue = site.queues.get(run.queue or "")
+    limit = values.seconds(run.requests.get("s_rt")) or job.time_limit or (queue.time_limit if queue else None)
+    elapsed = (run.ended_at or 0) - (run.started_at or 0)
+    if limit and elapsed >= limit - 1 and (enforced or job.signal in (_SIGKILL, _SIGUSR1)):
+        return Cause.TIME_LIMIT, "reached its time limit"
+    cpu_limit = values.seconds(run.requests.get("s_cpu") or run.requests.get("h_cpu"))
+    if cpu_limit and (run.cpu_time or 0) >= cpu_limit * _NEAR_LIMIT and (enforced or job.signal):
+        return Cause.TIME_LIMIT, "reached its limit of CPU time"
+    if run.failed != _OVER_LIMIT and enforced and ("_rt" in run.failure or "_cpu" in run.failure):
+        return Cause.TIME_LIMIT, run.failure
+    peak = run.peak_virtual if site.limits_virtual_memory else run.peak_resident
+    if enforced or (job.signal == _SIGXCPU and "s_vmem" in run.requests):
+        return Cause.OUT_OF_MEMORY, "exceeded its memory limit"
+    if (
+        job.memory
+        and peak
+        and peak >= job.memory * _NEAR_LIMIT
+        and ("h_vmem" in run.requests or job.signal == _SIGKILL)
+    ):
+        return Cause.OUT_OF_MEMORY, "failed at its memory limit"
+    return None

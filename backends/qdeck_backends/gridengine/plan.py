@@ -1,0 +1,167 @@
+"""Everything that a submit sends, worked out without asking the cluster."""
+
+import json
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from qdeck_backends.gridengine import directives, script
+from qdeck_backends.gridengine.directives import Directives
+from qdeck_backends.gridengine.logs import Outputs, path_of_directive
+from qdeck_backends.gridengine.request import job_name, request
+from qdeck_backends.gridengine.site import Site
+from qdeck_backends.gridengine.tasks import Array, as_task, labels, plan_array, task_numbers
+from qdeck_backends.jobscript import job_body, quote, safe_name, to_bytes
+from qdeck_backends.transport.base import Account
+from qdeck_store.errors import UsageError
+from qdeck_store.records import Job
+from qdeck_store.spec import JobSpec, Parallel
+from qdeck_store.states import State
+
+_REPLY = re.compile(r"^(\d+)(?:\.(\d+-\d+:\d+)|\.\D*)?$", re.MULTILINE)
+# Grid Engine expands $VARIABLES in a working directory, and keeps it in files of one setting a line.
+_AWKWARD_FOLDER = re.compile(r"[^ -~]|[$\\]")
+
+
+class Sketch(NamedTuple):
+    """What is known of a job before it has a number."""
+
+    job: Job
+    outputs: Outputs | None = None
+    indexes: str | None = None
+
+    def jobs(self, reply: str, home: str) -> list[Job]:
+        """The job or tasks that `qsub -terse` announced. A site's submit filter may print lines of its own."""
+        if not (announced := _REPLY.findall(reply)):
+            return []
+        number, tasks = announced[-1]
+        job = self.job._replace(id=number)
+        jobs = [as_task(job, task, self.indexes) for task in task_numbers(tasks)] if tasks else [job]
+        return [self.with_paths(each, home) for each in jobs]
+
+    def with_paths(self, job: Job, home: str) -> Job:
+        if self.outputs is None:
+            return job
+        stdout, stderr = self.outputs.path(job, "stdout", home), self.outputs.path(job, "stderr", home)
+        return job._replace(workdir=self.job.workdir, stdout=stdout, stderr=stderr)
+
+    def to_json(self) -> str:
+        known = {key: value for key, value in self.job._asdict().items() if value or key == "id"}
+        return json.dumps([known, self.outputs, self.indexes])
+
+    @classmethod
+    def from_json(cls, text: str) -> "Sketch":
+        known, outputs, indexes = json.loads(text)
+        return cls(Job(**known | {"state": State(known["state"])}), outputs and Outputs(*outputs), indexes)
+
+
+class Places(NamedTuple):
+    account: Account
+    # The job's folder and its private one, and an sh word for the root of scratch.
+    folder: str
+    control: str
+    scratch: str
+
+
+class Submission(NamedTuple):
+    options: list[str]
+    text: str
+    cwd: str
+    # For the private folder.
+    files: dict[str, bytes]
+    sketch: Sketch
+
+
+def build(
+    spec: JobSpec, tag: str, site: Site, places: Places, after: Sequence[script.Dependency], projects: Sequence[str]
+) -> Submission:
+    lines = directives.lines_of(spec.native or "") + directives.as_lines(spec.directives)
+    written = directives.read(lines)
+    _refuse_misfits(spec, written, places.folder)
+    array = plan_array(spec.task_ids) if spec.array else None
+    name = job_name(spec) if spec.name or "-N" not in written.options else None
+    asked = request(spec, written, site)
+    cwd = places.account.home if _AWKWARD_FOLDER.search(places.folder) else places.folder
+    outputs, log_options = _outputs(spec, written, places, cwd, array)
+    waits_for = [*dict.fromkeys(each.number for each in after), *labels(tag, array.indexes if array else None)]
+    options = [
+        # A default request file or a directive could otherwise keep qsub from answering.
+        *("-terse", "-sync", "n", "-b", "n"),
+        *(["-N", name] if name else []),
+        *asked.options,
+        *(["-P" if spec.account in projects else "-A", spec.account] if spec.account else []),
+        *(["-t", array.option] if array else []),
+        *(["-tc", str(spec.throttle)] if spec.throttle else []),
+        *(["-h"] if spec.hold else []),
+        *(["-r", "y"] if spec.scratch and spec.scratch.checkpoint and "-r" not in written.options else []),
+        *log_options,
+        *("-hold_jid", ",".join(waits_for)),
+    ]
+    files = {"secrets": to_bytes(script.secrets_file(spec))} if spec.pass_env else {}
+    if spec.native is not None and not script.needs_wrapper(spec, array):
+        text = "\n".join([spec.native.removesuffix("\n"), *directives.as_lines(spec.directives), ""])
+    else:
+        options += ["-S", "/bin/sh"]
+        text = "\n".join(["#!/bin/sh", *lines, ""])
+        text += script.prelude(spec, places.control, array, after, has_master_filter=site.has_master_filter)
+        if spec.native is None:
+            text += job_body(
+                spec, script.dialect(site.settings), tag=tag, folder=quote(places.folder), scratch=places.scratch
+            )
+        else:
+            text += script.native_launcher(spec, written, array)
+            files["script"] = to_bytes(spec.native)
+    job = Job(
+        "",
+        State.HELD if spec.hold or "-h" in written.options else State.PENDING,
+        name=name or written.options["-N"],
+        user=places.account.user,
+        queue=(spec.queue or written.options.get("-q", "")).partition("@")[0] or None,
+        slots=asked.slots,
+        nodes=asked.size.nodes,
+        memory=asked.size.memory,
+        time_limit=asked.size.time,
+        gpus=asked.size.gpus,
+        tag=tag,
+        workdir=places.folder if spec.native is None else outputs.workdir,
+    )
+    return Submission(options, text, cwd, files, Sketch(job, outputs, array.indexes if array else None))
+
+
+def _refuse_misfits(spec: JobSpec, written: Directives, folder: str) -> None:
+    if spec.throttle and not (spec.array or "-t" in written.options):
+        raise UsageError("throttle: only an array can be throttled.")
+    if spec.account and not re.fullmatch(r"[!-~]+", spec.account):
+        raise UsageError(f"account: {spec.account!r} is not the name of a project or an account.")
+    if spec.native is None:
+        if "-t" in written.options:
+            raise UsageError("directives: ask for tasks with the key array, not with -t.")
+        return
+    for key, used in (("scratch", spec.scratch), ("parallel", spec.parallel is Parallel.SHARDS)):
+        if used:
+            raise UsageError(f"{key}: a qsub script runs as it is written; give it as `script` to use this key.")
+    if _AWKWARD_FOLDER.search(folder):
+        raise UsageError(f"workdir: Grid Engine can't start a qsub script in {folder!r}; use plain ASCII without $.")
+
+
+def _outputs(
+    spec: JobSpec, written: Directives, places: Places, cwd: str, array: Array | None
+) -> tuple[Outputs, list[str]]:
+    """Where the logs go, and the options that send them there."""
+    options, workdir = ["-cwd"], cwd
+    if "-wd" in written.options and not spec.workdir:
+        options = []
+        workdir = posixpath.normpath(
+            posixpath.join(cwd, re.sub(r"^(~|\$HOME)", lambda _: places.account.home, written.options["-wd"]))
+        )
+    paths = {option: path_of_directive(written.options.get(option)) for option in ("-o", "-e")}
+    if spec.native is None:
+        stem = f"{safe_name(spec)}-$JOB_ID" + (".$TASK_ID" if array else "")
+        stem = stem if cwd == places.folder else posixpath.join(places.control, stem)
+        for option, suffix in (("-o", "out"), ("-e", "err")):
+            if not paths[option]:
+                paths[option] = path = f"{stem}.{suffix}"
+                options += [option, path]
+        options += [] if "-j" in written.options else ["-j", "n"]
+    return Outputs(workdir, paths["-o"], paths["-e"], written.says_yes("-j")), options

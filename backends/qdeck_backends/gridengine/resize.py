@@ -1,0 +1,63 @@
+"""Changing what a waiting job asks for."""
+
+from qdeck_backends.gridengine import resources, values
+from qdeck_backends.gridengine.details import Details
+from qdeck_backends.gridengine.parallel import Layout, choose
+from qdeck_backends.gridengine.site import Site
+from qdeck_backends.jobscript import warning_lead
+from qdeck_store.errors import Refused
+from qdeck_store.spec import Resize
+
+RUNNING = "Grid Engine can't resize a job that has started; restart it with the new size instead."
+
+
+def alteration(job: Details, change: Resize, site: Site) -> tuple[list[str], Resize]:
+    """qalter's options, and what the job will show afterwards."""
+    before = resources.read(job.requests, job.slots, job.pe, site)
+    slots, pe, options = job.slots, job.pe, []
+    if change.slots or change.nodes:
+        slots, pe = _layout(job, before.nodes, change, site)
+        options += ["-pe", pe, str(slots)] if pe else []
+    nodes = site.parallel_environment(pe).nodes(slots) if pe else 1
+    # -l replaces the whole list, and the totals must stay as they are when the slots change.
+    requests = dict(job.requests)
+    if memory := change.memory or (before.memory if (slots, nodes) != (job.slots, before.nodes) else None):
+        resource = resources.memory_resource(requests, site) or site.memory
+        requests[resource.name] = resources.memory_request(resource, memory, slots, nodes)
+    if before.gpus and (slots, nodes) != (job.slots, before.nodes):
+        requests |= resources.gpu_request(before.gpus, slots, nodes, site)
+    if change.time:
+        requests |= _time_limits(requests, change.time)
+    if requests != job.requests:
+        options += resources.option(requests)
+    after = resources.read(requests, slots, pe, site)
+    shown = Resize(
+        change.slots and slots, change.nodes and nodes, change.memory and after.memory, change.time and after.time
+    )
+    return options, shown
+
+
+def _layout(job: Details, nodes: int | None, change: Resize, site: Site) -> tuple[int, str | None]:
+    slots = change.slots or (job.slots // nodes if nodes else 1) * (change.nodes or 1)
+    if change.nodes and not change.slots and nodes is None:
+        slots = job.slots
+    if job.pe:
+        current = site.parallel_environment(job.pe)
+        if change.nodes is None or current.nodes(slots) == change.nodes:
+            if current.rule.isdigit() and current.nodes(slots) is None:
+                raise Refused(f"The job's parallel environment {job.pe} gives slots in multiples of {current.rule}.")
+            return slots, job.pe
+    queue = job.queues[0] if len(job.queues) == 1 else None
+    chosen = choose(Layout(slots, change.nodes, queue=queue), None, site)
+    return slots, chosen.name if chosen else job.pe
+
+
+def _time_limits(requests: dict[str, str], limit: int) -> dict[str, str]:
+    soft, hard = values.seconds(requests.get("s_rt")), values.seconds(requests.get("h_rt"))
+    if not soft:
+        return {"h_rt": str(limit)}
+    if not hard:
+        return {"s_rt": str(limit)}
+    # The warning keeps its distance from the limit; qdeck's own follows from the limit.
+    lead = warning_lead(limit) if hard - soft == warning_lead(hard) else min(max(0, hard - soft), limit // 2)
+    return {"h_rt": str(limit), "s_rt": str(limit - lead)}

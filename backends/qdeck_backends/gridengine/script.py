@@ -1,0 +1,122 @@
+"""The sh that Grid Engine runs: qdeck's shared job script, and what must come before it."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from qdeck_backends.gridengine.directives import Directives
+from qdeck_backends.gridengine.settings import Settings
+from qdeck_backends.gridengine.tasks import Array
+from qdeck_backends.jobscript import Dialect, quote, quote_all
+from qdeck_backends.jobscript.command import exports
+from qdeck_store.arrays import parse_runs
+from qdeck_store.spec import JobSpec
+
+# Exit status 99 makes Grid Engine run a job again and 100 leaves it in Eqw. A command's 99 and 100 leave as these.
+STAND_INS = {227: 99, 228: 100}
+ACCOUNTING_PATIENCE = 90
+
+_START = """\
+PATH=${SGE_O_PATH:+$SGE_O_PATH:}$PATH${SGE_BINARY_PATH:+:$SGE_BINARY_PATH}
+qdeck_ge_id=$JOB_ID
+case ${SGE_TASK_ID-} in [0-9]*) qdeck_ge_id=$JOB_ID.$SGE_TASK_ID ;; esac
+[ -s "$qdeck_ge_dir/id" ] ||
+  echo "$JOB_ID.${SGE_TASK_FIRST-}-${SGE_TASK_LAST-}:${SGE_TASK_STEPSIZE-}" >"$qdeck_ge_dir/id"
+"""
+_INDEX = """\
+qdeck_ge_index=$(echo {runs} | awk -v n="$SGE_TASK_ID" '{{
+  for (i = 1; n > $i; i += 3) n -= $i
+  printf "%.0f", $(i + 1) + (n - 1) * $(i + 2) }}')
+"""
+# -hold_jid waits for jobs to end, however they end. The last record of each task counts, and after a requeue or an
+# error another may follow. Exit status: 0 all succeeded, 1 one failed, 2 not recorded yet.
+_AFTER = """\
+qdeck_ge_succeeded() {{
+  TZ=UTC qacct {masters}-j "$1" ${{2:+-t "$2"}} ${{4:+-b "$4"}} 2>/dev/null | awk -v tasks="$3" '
+    $1 == "taskid" {{ task = $2 }}
+    $1 == "failed" {{ failed = $2 }}
+    $1 == "exit_status" {{ last[task] = failed + $2 == 0 ? "good" : failed == 0 || failed >= 37 ? "bad" : "again" }}
+    END {{ for (task in last) n[last[task]]++; exit n["bad"] ? 1 : n["good"] < tasks || n["again"] ? 2 : 0 }}'
+}}
+qdeck_ge_after() {{
+  qdeck_ge_tries={tries}
+  until [ -e "$qdeck_ge_dir/after.$1.$2" ]; do
+    qdeck_ge_succeeded "$@"
+    case $?.$qdeck_ge_tries in
+      0.*) true >"$qdeck_ge_dir/after.$1.$2"; return ;;
+      1.*) echo "qdeck: not run, because job $1${{2:+.$2}} failed." >&2; exit 1 ;;
+      *.0) echo "qdeck: not run, because qacct shows no success of job $1${{2:+.$2}}." >&2; exit 1 ;;
+    esac
+    qdeck_ge_tries=$((qdeck_ge_tries - 1)); sleep 5
+  done
+}}
+"""
+_BEFORE_EXIT = """\
+case $qdeck_status in
+  99 | 100) echo "$qdeck_status" >"$qdeck_ge_dir/exit.$qdeck_ge_id"; qdeck_status=$((qdeck_status + 128)) ;;
+esac"""
+
+
+class Dependency(NamedTuple):
+    number: str
+    task: int | None
+    # How many tasks must have succeeded.
+    successes: int
+    # As qacct's -b takes it: no record of this job started earlier.
+    since: str
+
+
+def dialect(settings: Settings) -> Dialect:
+    return Dialect(
+        job_id="$qdeck_ge_id",
+        task_id="$qdeck_ge_index",
+        slots="${NSLOTS:-1}",
+        hosts='if [ "${PE_HOSTFILE-}" ]; then awk \'!seen[$1]++ { print $1 }\' "$PE_HOSTFILE"; else hostname; fi',
+        mpi=settings.mpi_launcher,
+        on_host='qrsh -inherit -V "$qdeck_host"',
+        requeue="exit 99",
+        warning_signals=("USR1",),
+        warns_of_suspension=True,
+        stop_signals=("USR2", "TERM"),
+        before_exit=_BEFORE_EXIT,
+    )
+
+
+def prelude(
+    spec: JobSpec, control: str, array: Array | None, after: Sequence[Dependency], *, has_master_filter: bool
+) -> str:
+    text = f"qdeck_ge_dir={quote(control)}\n{_START}"
+    if array and array.indexes:
+        runs = " ".join(f"{len(run)} {run.start} {run.step}" for run in parse_runs(array.indexes))
+        text += _INDEX.format(runs=runs)
+    elif array:
+        text += "qdeck_ge_index=$SGE_TASK_ID\n"
+    if after:
+        text += _AFTER.format(masters="-m " * has_master_filter, tries=ACCOUNTING_PATIENCE // 5)
+    for each in after:
+        text += f"qdeck_ge_after {quote_all([each.number, str(each.task or ''), str(each.successes), each.since])}\n"
+    if spec.pass_env:
+        text += '. "$qdeck_ge_dir/secrets" || exit\n'
+    return text
+
+
+def secrets_file(spec: JobSpec) -> str:
+    """Variables given to qsub would show in `qstat -j`, to every user of the cluster."""
+    return "".join(f"export {name}={quote(value)}\n" for name, value in spec.secrets.items())
+
+
+def needs_wrapper(spec: JobSpec, array: Array | None) -> bool:
+    """Whether a native script can't simply be handed to qsub."""
+    return bool(spec.after or spec.env or spec.pass_env or array)
+
+
+def native_launcher(spec: JobSpec, directives: Directives, array: Array | None) -> str:
+    """Lines that follow the prelude, and start the copy of a native script."""
+    lines = exports(spec)
+    if array:
+        lines.append('export QDECK_TASK_ID="$qdeck_ge_index" SGE_TASK_ID="$qdeck_ge_index"')
+    first = (spec.native or "").partition("\n")[0]
+    shell = first[2:].strip().split(None, 1) if first.startswith("#!") else []
+    if named := directives.options.get("-S"):
+        shell = [re.sub(r"^[^/]*:", "", named.partition(",")[0])]
+    return "\n".join([*lines, f'exec {quote_all(shell or ["/bin/sh"])} "$qdeck_ge_dir/script"', ""])

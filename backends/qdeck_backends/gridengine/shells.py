@@ -1,0 +1,57 @@
+"""Getting onto nodes: a new interactive job, or the node where a job runs."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from qdeck_backends.gridengine.directives import Directives
+from qdeck_backends.gridengine.request import request
+from qdeck_backends.gridengine.site import Site
+from qdeck_backends.login_shell import LOGIN_SHELL
+from qdeck_backends.transport.base import Command
+from qdeck_store.errors import Refused
+from qdeck_store.records import Job
+from qdeck_store.spec import JobSpec, ShellSpec, given
+
+# Jobs with this name only measure a disk, and are left out of listings.
+PROBE_NAME = "qdeck-probe"
+
+
+def qlogin(spec: ShellSpec, account: Sequence[str], site: Site) -> Command:
+    return Command(["qlogin", *request(JobSpec(**given(spec)), Directives(), site).options, *account])
+
+
+def lacked_capacity(status: int, output: bytes) -> bool:
+    """An impossible request gets the same words. They come last, and can't be a shell's, which never started."""
+    return status != 0 and bool(re.search(rb'Your "q\w+" request could not be scheduled[^\n]*\s*\Z', output))
+
+
+def attach(job: Job, account: Sequence[str], site: Site) -> Command:
+    if not job.hosts or job.state.is_waiting or job.state.is_final:
+        raise Refused(f"{job.ref} is not running on a node.")
+    if site.settings.node_access == "none":
+        raise Refused('The config\'s node_access is "none", so qdeck opens no shell on a node.')
+    words = ["/bin/sh", "-c", 'cd "$1" 2>/dev/null; shift; exec "$@"', "sh", job.workdir or ".", *LOGIN_SHELL]
+    if site.settings.node_access == "ssh":
+        return Command(["ssh", "-t", "--", _checked(job.hosts), shlex.join(words)], scheduler=False)
+    return Command([*_qrsh(job.hosts, "qdeck-shell"), *account, "-pty", "y", *words])
+
+
+def on_node(node: str, command: Command, account: Sequence[str], site: Site) -> Command:
+    if site.settings.node_access == "ssh":
+        # The login shell there may be tcsh, which can't take a quoted line break.
+        words = ["ssh", "-oBatchMode=yes", "-oConnectTimeout=10", "--", _checked(node), "/bin/sh"]
+        return Command(
+            words, stdin=f"exec {shlex.join(command.argv)}\n".encode(errors="surrogateescape"), scheduler=False
+        )
+    return Command([*_qrsh(node, PROBE_NAME), *account, "-l", "h_rt=60", "-nostdin", *command.argv])
+
+
+def _qrsh(node: str, name: str) -> list[str]:
+    return ["qrsh", "-now", "y", "-noshell", "-N", name, "-hard", "-l", f"hostname={_checked(node)}"]
+
+
+def _checked(node: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", node, re.ASCII):
+        raise Refused(f"{node!r} is not a node's name.")
+    return node
