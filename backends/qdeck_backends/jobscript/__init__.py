@@ -1,7 +1,7 @@
 """The POSIX sh that runs a job on any scheduler, and what schedulers with a file system share."""
 
 from qdeck_backends.jobscript.backend import FolderBackend
-from qdeck_backends.jobscript.body import job_body, needs_warning, warning_lead
+from qdeck_backends.jobscript.body import job_body
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.folders import (
     SCRATCH_KEPT,
@@ -11,6 +11,7 @@ from qdeck_backends.jobscript.folders import (
     safe_name,
     scratch_root,
 )
+from qdeck_backends.jobscript.limits import needs_warning, warning_lead
 from qdeck_backends.jobscript.quoting import path_word, quote, quote_all, to_bytes
 from qdeck_backends.jobscript.uploads import upload_map
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from qdeck_backends.files import read_range
 from qdeck_backends.interface import Backend, Plan, Stream
 from qdeck_backends.jobscript.body import job_body
 from qdeck_backends.jobscript.dialect import Dialect
@@ -47,8 +48,6 @@ class FolderBackend(Backend):
         raise Refused(f"Where {job.ref} writes its {stream} is not known.")
 
     async def read_log(self, location: str, offset: int, length: int) -> LogChunk:
-        from qdeck_backends.files import read_range
-
         return await read_range(self.transport, location, offset, length)
 
     async def fetch(self, job: Job, patterns: Sequence[str], into: Path, report: Report) -> list[str]:

@@ -1,28 +1,124 @@
-"""The body of a job's script."""
+"""The body of a job's script: a few lines for a plain job, and the functions in sh/ for one that needs more."""
 
-from qdeck_backends.jobscript import command
+from qdeck_backends.jobscript import command, staging
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.folders import TEMPORARY_ROOT
+from qdeck_backends.jobscript.library import function, library, settings
+from qdeck_backends.jobscript.limits import warning_lead
+from qdeck_store.errors import UsageError
 from qdeck_store.spec import JobSpec, Parallel
 
-
-def needs_warning(spec: JobSpec) -> bool:
-    """Whether the job has work to do before it is ended, so that the scheduler should signal it first."""
-    return spec.scratch is not None
-
-
-def warning_lead(time_limit: int | None) -> int:
-    """How many seconds before its limit a job is stopped, to leave time for copying back."""
-    if time_limit is None:
-        return 300
-    return min(max(time_limit // 10, 10), 300, time_limit // 2)
+MAX_PORTS = 1000
 
 
 def job_body(
     spec: JobSpec, dialect: Dialect, *, tag: str, folder: str | None = None, scratch: str = TEMPORARY_ROOT
 ) -> str:
-    lines = [f"cd {folder} || exit"] if folder else []
+    """The sh that goes under a scheduler's directives. `folder` and `scratch` are sh words."""
+    _check(spec, dialect)
+    enter = [f"cd {folder} || exit"] if folder else []
     variables = f'export QDECK_JOB_ID="{dialect.job_id}" QDECK_SLOTS="{dialect.slots or spec.slots or 1}"'
-    lines.append(variables + (f' QDECK_TASK_ID="{dialect.task_id}"' if spec.array else ""))
-    lines += [*command.write_script(spec), *command.exports(spec), "exec " + command.command_line(spec, dialect)]
+    lines = [*enter, variables + (f' QDECK_TASK_ID="{dialect.task_id}"' if spec.array else "")]
+    if spec.parallel is Parallel.SHARDS:
+        lines += [
+            f'QDECK_HOSTS=$({{ {dialect.hosts or "uname -n"}; }} | awk \'NF {{ printf "%s%s", n++ ? "," : "", $1 }}\')',
+            '[ -n "$QDECK_HOSTS" ] || { echo "qdeck: the hosts of the job are not known" >&2; exit 69; }',
+            'export QDECK_HOSTS QDECK_SHARDS="$(echo "$QDECK_HOSTS" | awk -F , \'{ print NF }\')"',
+        ]
+        if dialect.shard is None:
+            shard = [*(enter or ['cd "$QDECK_FOLDER" || exit']), *_supervised(spec, dialect, tag, scratch, True)]
+            return _text([*lines, *_conductor(spec, dialect, tag, shard)])
+        lines.append(f'export QDECK_SHARD="{dialect.shard}"')
+    return _text(lines + (_supervised(spec, dialect, tag, scratch, False) if spec.scratch else _plain(spec, dialect)))
+
+
+def _check(spec: JobSpec, dialect: Dialect) -> None:
+    if spec.parallel is Parallel.MPI and dialect.mpi is None:
+        raise UsageError("parallel: this cluster can't run mpi jobs.")
+    if spec.parallel is Parallel.SHARDS and dialect.on_host is None and dialect.shard is None:
+        raise UsageError("parallel: this cluster can't run shards.")
+    if (spec.ports or 0) > MAX_PORTS:
+        raise UsageError(f"ports: {spec.ports} is more than the limit of {MAX_PORTS}.")
+    if spec.scratch and spec.scratch.resubmit and dialect.requeue is None:
+        raise UsageError("resubmit: a job on this cluster can't queue itself again.")
+    may_spread = spec.parallel is Parallel.MPI and dialect.hosts and spec.nodes != 1 and (spec.slots or 1) > 1
+    if spec.scratch and spec.parallel is not Parallel.SHARDS and (may_spread or (spec.nodes or 1) > 1):
+        raise UsageError('scratch: only shards are staged on several nodes; set nodes = 1 or parallel = "shards".')
+
+
+def _plain(spec: JobSpec, dialect: Dialect) -> list[str]:
+    lines = [*_ports(spec), *command.write_script(spec), *command.exports(spec)]
+    run = f"exec {command.command_line(spec, dialect)}"
+    if dialect.before_exit is None:
+        return [*lines, run]
+    return [*lines, f"({run})", "qdeck_status=$?", dialect.before_exit, 'exit "$qdeck_status"']
+
+
+def _supervised(spec: JobSpec, dialect: Dialect, tag: str, scratch: str, is_launched: bool) -> list[str]:
+    """The command under a script that stays. A launched shard leaves the time limit and the ending to its conductor."""
+    run = f"exec {command.command_line(spec, dialect)}"
+    return [
+        *_ports(spec),
+        *command.write_script(spec),
+        function("qdeck_command", *command.exports(spec), run),
+        *_events(spec, dialect, tag, is_launched),
+        library("supervise"),
+        *(staging.lines(spec, spec.scratch, scratch, is_launched) if spec.scratch else []),
+        "qdeck_listen",
+        "qdeck_watch_lifeline" if is_launched else "qdeck_forget_finished",
+        "qdeck_run_staged" if spec.scratch else "qdeck_supervise",
+        "qdeck_finish",
+    ]
+
+
+def _conductor(spec: JobSpec, dialect: Dialect, tag: str, shard: list[str]) -> list[str]:
+    script = _text(["{", *shard, "}"])
+    end = f"SHARD_{command.digest(script)}"
+    return [
+        "unset QDECK_SHARD",
+        function("qdeck_on_host", f'{dialect.on_host} "$@"'),
+        f"qdeck_shard_script() {{\n  cat <<'{end}'\n{script}{end}\n}}",
+        *_events(spec, dialect, tag, False),
+        library("shards"),
+        *("qdeck_listen", "qdeck_forget_finished", "qdeck_run_shards", "qdeck_finish"),
+    ]
+
+
+def _events(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> list[str]:
+    heeds_limit = spec.scratch is not None and not is_launched
+    per_shard = ".shard-$QDECK_SHARD" if spec.parallel is Parallel.SHARDS and dialect.shard else ""
+    return [
+        'export QDECK_FOLDER="$PWD"',
+        settings(
+            tag=tag,
+            is_launched=is_launched,
+            limit=spec.time if heeds_limit else None,
+            lead=warning_lead(spec.time),
+            # Slurm looks at time limits twice a minute.
+            patience=120 if dialect.warning_signals else 30,
+            resubmits=spec.scratch.resubmit if spec.scratch else 0,
+        ),
+        settings(
+            warning_signals=" ".join(dialect.warning_signals) if heeds_limit else None,
+            warns_of_suspension=dialect.warns_of_suspension,
+            stop_signals=" ".join(dialect.stop_signals),
+        ),
+        f'qdeck_store="$QDECK_FOLDER/{staging.store_name(spec)}{per_shard}"',
+        function("qdeck_requeue", (heeds_limit and dialect.requeue) or ":"),
+        function("qdeck_before_exit", (not is_launched and dialect.before_exit) or ":"),
+        library("events"),
+    ]
+
+
+def _ports(spec: JobSpec) -> list[str]:
+    if not spec.ports:
+        return []
+    return [
+        library("ports"),
+        f'QDECK_PORTS=$(qdeck_free_ports {spec.ports}) || {{ echo "qdeck: too few free ports" >&2; exit 69; }}',
+        "export QDECK_PORTS",
+    ]
+
+
+def _text(lines: list[str]) -> str:
     return "\n".join(lines) + "\n"

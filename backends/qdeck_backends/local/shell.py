@@ -10,7 +10,7 @@ from qdeck_backends.transport.base import Terminal
 
 
 class ShellJob:
-    """A terminal that stands in for its run's shepherd: it holds the pipe, hangs up when asked and writes the result."""
+    """A terminal that is its own shepherd: it holds the pipe, hangs up when asked and writes the result."""
 
     def __init__(self, run: Run) -> None:
         self._run = run

@@ -1,0 +1,110 @@
+# The event loop of a job that has to outlive its command: signals, the time limit, and how the script ends.
+# Descriptor 8 is a pipe that carries events. Traps only set flags, and a tick each second gets them looked at.
+
+set +eu
+unset CDPATH
+qdeck_signals='HUP INT TERM USR1 USR2'
+qdeck_began=$(date +%s) qdeck_now=$qdeck_began
+qdeck_status=0 qdeck_signalled= qdeck_stop= qdeck_warning= qdeck_deadline= qdeck_ending= qdeck_lost=
+
+qdeck_say() { printf 'qdeck: %s%s\n' "${QDECK_SHARD:+shard $QDECK_SHARD: }" "$*" >&2; }
+
+qdeck_nap() { sleep 0.2 2>/dev/null || sleep 1; }
+
+# Schedulers signal every process of a job, and a copy must not be cut short by that.
+qdeck_shielded() (trap '' $qdeck_signals; "$@")
+
+# Also opens a pipe from 9 to 7, which the script closes to stop its shards.
+qdeck_listen() {
+  qdeck_pipes=$(mktemp -d "${TMPDIR:-/tmp}/qdeck.XXXXXX" 2>/dev/null || mktemp -d /tmp/qdeck.XXXXXX) || exit 73
+  mkfifo "$qdeck_pipes/events" "$qdeck_pipes/lifeline" || exit 73
+  exec 8<>"$qdeck_pipes/events" 9<>"$qdeck_pipes/lifeline" 7<"$qdeck_pipes/lifeline"
+  rm -rf "$qdeck_pipes"
+  trap : USR1 USR2
+  trap 'qdeck_stop=signal' HUP INT TERM $qdeck_stop_signals
+  [ -z "$qdeck_warning_signals" ] || trap 'qdeck_warning=1' $qdeck_warning_signals
+  [ -n "$qdeck_warning_signals" ] || [ -z "$qdeck_limit" ] || qdeck_deadline=$((qdeck_began + qdeck_limit - qdeck_lead))
+  (trap '' $qdeck_signals; while sleep 1; kill -0 $$; do echo tick; done) >&8 2>/dev/null 7<&- 9>&- &
+  qdeck_helpers=$!
+}
+
+qdeck_next_event() {
+  read -r qdeck_event qdeck_value qdeck_detail <&8
+  qdeck_now=$(qdeck_shielded date +%s)
+}
+
+# Slurm warns up to a minute early, which would cost a short job much of its time.
+qdeck_heed_warning() {
+  qdeck_warning=
+  qdeck_planned=$((qdeck_began + ${qdeck_limit:-999999999} - qdeck_lead))
+  if [ $((qdeck_planned - qdeck_now)) -le 60 ]; then
+    qdeck_deadline=$qdeck_planned
+  elif [ -z "$qdeck_warns_of_suspension" ]; then
+    qdeck_deadline=$qdeck_now
+  fi
+}
+
+# Succeeds when the work has to stop, with the reason in qdeck_ending.
+qdeck_must_stop() {
+  [ -z "$qdeck_warning" ] || qdeck_heed_warning
+  if [ -n "$qdeck_stop" ]; then
+    qdeck_ending=$qdeck_stop
+  elif [ -n "$qdeck_deadline" ] && [ "${qdeck_now:-0}" -ge "$qdeck_deadline" ]; then
+    qdeck_ending=limit
+  fi
+  [ -n "$qdeck_ending" ]
+}
+
+qdeck_dismiss_helpers() {
+  [ -z "$qdeck_helpers" ] || kill -s KILL $qdeck_helpers 2>/dev/null
+  qdeck_helpers=
+}
+
+# The count is kept by tag, so that it lasts through requeues and starts afresh when the user restarts the job.
+qdeck_resubmit() {
+  qdeck_counted= qdeck_count=0
+  [ ! -f "$qdeck_store/resubmits" ] || read -r qdeck_count qdeck_counted <"$qdeck_store/resubmits"
+  [ "$qdeck_counted" = "$qdeck_tag" ] || qdeck_count=0
+  if [ "$qdeck_count" -ge "$qdeck_resubmits" ]; then
+    qdeck_say "the job has used up its resubmits ($qdeck_resubmits); restart it to carry on"
+  elif mkdir -p "$qdeck_store" && printf '%s %s\n' $((qdeck_count + 1)) "$qdeck_tag" >"$qdeck_store/resubmits"; then
+    qdeck_say "queueing the job again ($((qdeck_count + 1)) of $qdeck_resubmits)"
+    qdeck_requeue || qdeck_say "the scheduler would not queue the job again"
+  fi
+}
+
+# The scheduler is left to end the job, so that its records give the time limit as the cause.
+qdeck_await_limit() {
+  [ -z "$qdeck_stop" ] && [ "$qdeck_resubmits" -gt 0 ] && qdeck_resubmit
+  qdeck_deadline=$((qdeck_deadline + qdeck_lead + qdeck_patience))
+  until [ -n "$qdeck_stop" ] || [ "${qdeck_now:-0}" -ge "$qdeck_deadline" ]; do qdeck_next_event; done
+  [ -z "$qdeck_stop" ] || qdeck_ending=signal
+  qdeck_status=124 qdeck_signalled=
+}
+
+# Ends the script as the command ended: with its status, or by its signal.
+qdeck_finish() {
+  if [ -n "$qdeck_lost" ]; then
+    [ -z "$qdeck_ending" ] && [ "$qdeck_status" -ne 0 ] || qdeck_status=74 qdeck_signalled=
+  else
+    [ "$qdeck_ending" != limit ] || qdeck_await_limit
+    case $qdeck_ending in
+      signal) qdeck_status=143 qdeck_signalled=1 ;;
+      hangup) qdeck_status=0 qdeck_signalled= ;;
+    esac
+  fi
+  qdeck_dismiss_helpers
+  [ -z "$qdeck_is_launched" ] || exit "$qdeck_status"
+  [ "$qdeck_status" -ne 0 ] || [ ! -d "$qdeck_store" ] || : >"$qdeck_store/finished"
+  qdeck_before_exit
+  if [ -n "$qdeck_signalled" ] && [ "$qdeck_status" -gt 128 ] && qdeck_signal=$(kill -l "$qdeck_status"); then
+    ulimit -c 0
+    exec /bin/sh -c 'kill -s "$1" $$; exit "$2"' sh "$qdeck_signal" "$qdeck_status"
+  fi
+  exit "$qdeck_status"
+}
+
+# What a run that succeeded left behind is not resumed from.
+qdeck_forget_finished() {
+  [ ! -f "$qdeck_store/finished" ] || rm -rf "$qdeck_store"
+}

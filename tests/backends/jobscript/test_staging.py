@@ -1,0 +1,128 @@
+"""Scratch staging, however the job ends."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from qdeck_backends.jobscript import SCRATCH_KEPT, SCRATCH_MARKER, SCRATCH_PREFIX
+from qdeck_store.spec import Staging
+from tests.support.waiting import wait_until
+
+RESULT = Staging(copy_out=("result",))
+LASTING = 'echo partial >result; sleep 600 & echo $! >"$ROOT/child"; touch "$ROOT/started"; wait'
+
+
+def test_files_go_in_and_out_under_their_own_paths(node):
+    odd = 'it\'s "$HOME"\n-x'
+    (node.folder / "data/deep").mkdir(parents=True)
+    for name in ("data/deep/a", odd, "-n", "not-asked-for"):
+        (node.folder / name).write_text(name)
+    staging = Staging(copy_in=("data/", odd, "./-n"), copy_out=("out/*.txt", "tree", f"{odd}.*"))
+    line = """[ "$(pwd -P)" = "$QDECK_SCRATCH" ] && [ ! -e not-asked-for ] && mkdir out tree &&
+        cp data/deep/a 'out/a b.txt' && cp ./-n tree/.hidden && cp "$ODD" "$ODD.2" && touch out/junk"""
+    assert node.run(line, scratch=staging, env={"ODD": odd}) == 0, node.err
+    assert [path.name for path in (node.folder / "out").iterdir()] == ["a b.txt"]
+    assert (node.folder / "tree/.hidden").read_text() == "-n"
+    assert (node.folder / f"{odd}.2").read_text() == odd
+    assert (node.err, node.leftovers) == ("", [])
+
+
+def test_the_program_and_uploads_come_too_unless_copy_in_picks_from_them(node):
+    (node.folder / "parts").mkdir()
+    for name in ("parts/1", "parts/2", "settings"):
+        (node.folder / name).touch()
+    (node.folder / "run").write_text("#!/bin/sh\necho * parts/*\n")
+    (node.folder / "run").chmod(0o755)
+    staging, upload = Staging(copy_in=("parts/$QDECK_TASK_ID",)), ("parts/", "/elsewhere/settings")
+    node.run(command=("./run",), upload=upload, scratch=staging, array="1-2", task="2")
+    assert node.out == "parts run settings parts/2\n"
+
+
+def test_the_jobs_own_variables_do_not_disturb_the_copying(node):
+    assert node.run(command=("/bin/sh", "-c", "echo kept >result"), env={"PATH": "/nowhere"}, scratch=RESULT) == 0
+    assert ((node.folder / "result").read_text(), node.leftovers) == ("kept\n", [])
+
+
+def test_results_come_back_from_a_failure(node):
+    assert node.run("echo partial >result; mkdir -p a/b; chmod 0 a/b a; exit 4", scratch=RESULT) == 4
+    assert ((node.folder / "result").read_text(), node.leftovers) == ("partial\n", [])
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM), (os.killpg, signal.SIGUSR2)]
+)
+def test_results_come_back_from_a_kill(node, send, number):
+    job = node.start(LASTING, scratch=RESULT)
+    node.wait_for("started")
+    (made,) = node.leftovers
+    assert made.name.startswith(SCRATCH_PREFIX) and made.stat().st_mode & 0o077 == 0
+    assert (made / SCRATCH_MARKER).read_text().startswith("job=1\ntag=tag\n")
+    child = psutil.Process(int((node.root / "child").read_text()))
+    send(job.pid, number)
+    assert job.wait(60) == -signal.SIGTERM
+    assert ((node.folder / "result").read_text(), node.leftovers) == ("partial\n", [])
+    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+
+
+def test_after_the_warning_the_job_cleans_up_and_leaves_its_end_to_the_scheduler(node):
+    job = node.start(f"trap 'echo whole >result; exit 0' TERM; {LASTING}", scratch=RESULT, time=3600)
+    node.wait_for("started")
+    os.killpg(job.pid, signal.SIGUSR1)
+    wait_until(lambda: not node.leftovers)
+    assert ((node.folder / "result").read_text(), job.poll()) == ("whole\n", None)
+    job.terminate()
+    assert job.wait(60) == -signal.SIGTERM
+
+
+def test_without_a_warning_signal_the_job_times_itself_and_kills_what_ignores_it(node):
+    node.start(f"trap '' TERM; {LASTING}", scratch=RESULT, time=4, dialect={"warning_signals": ()})
+    wait_until(lambda: (node.folder / "result").exists() and not node.leftovers)
+    assert "time limit" in node.err
+
+
+def test_a_missing_input_fails_the_job_before_the_command(node):
+    assert node.run("echo ran", scratch=Staging(copy_in=("absent*",))) == 66
+    assert "nothing matches absent*" in node.err
+    assert (node.out, node.leftovers) == ("", [])
+
+
+def test_a_missing_result_is_noted(node):
+    assert node.run("true", scratch=RESULT) == 0
+    assert node.err == "qdeck: copy_out: nothing matches result\n"
+
+
+def test_a_failed_copy_back_keeps_the_data_and_says_where(node):
+    (node.folder / "out").write_text("a file in the way")
+    assert node.run("mkdir out; echo precious | tee out/a >b", scratch=Staging(copy_out=("out/a", "b"))) == 74
+    (made,) = node.leftovers
+    assert (made / "work/out/a").read_text() == (node.folder / "b").read_text() == "precious\n"
+    assert (made / SCRATCH_KEPT).exists()
+    assert f"kept on {os.uname().nodename} in {made}/work" in node.err
+
+
+def test_unusable_scratch_fails_the_job(node):
+    node.scratch.rmdir()
+    node.scratch.touch()
+    assert (node.run("echo ran", scratch=RESULT), node.out) == (73, "")
+    assert "can't make a folder in" in node.err
+
+
+@pytest.mark.parametrize(
+    "trick",
+    [
+        'ln -s "$ROOT/precious" link',
+        'cd /; rmdir "$QDECK_SCRATCH"; ln -s "$ROOT/precious" "$QDECK_SCRATCH"',
+        'cd /; rm -r "${QDECK_SCRATCH%/*}"; ln -s "$ROOT/precious" "${QDECK_SCRATCH%/*}"',
+        'cd /; rm -r "${QDECK_SCRATCH%/*}"; cp -R "$ROOT/precious" "${QDECK_SCRATCH%/*}"; rm -r "$ROOT/precious";'
+        ' ln -s "${QDECK_SCRATCH%/*}" "$ROOT/precious"',
+    ],
+    ids=["link inside", "folder swapped", "parent swapped for a link", "parent swapped for a folder"],
+)
+def test_clean_up_removes_only_what_the_job_made(node, trick):
+    (node.root / "precious/work").mkdir(parents=True)
+    (node.root / "precious/work/file").touch()
+    (node.scratch / "qdeck-1-others").mkdir()
+    assert node.run(trick, scratch=Staging()) == 0
+    assert (node.root / "precious/work/file").exists() and (node.scratch / "qdeck-1-others").exists()
