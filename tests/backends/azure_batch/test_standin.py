@@ -11,14 +11,8 @@ from azure.core.credentials import AzureNamedKeyCredential
 from azure.core.exceptions import HttpResponseError
 from azure.storage.fileshare.aio import ShareClient
 
-from tests.backends.azure_batch.standin import StandIn, openapi
+from tests.backends.azure_batch.standin import openapi
 from tests.backends.azure_batch.standin.state import new_key
-
-
-@pytest.fixture
-def service(tmp_path):
-    with StandIn(tmp_path) as running:
-        yield running
 
 
 def sdk(service, key=None):
@@ -31,8 +25,7 @@ async def test_the_sdk_runs_tasks_and_pages_through_them(service):
     async with sdk(service) as client:
         await client.create_job(models.BatchJobCreateOptions(id="j", pool_info={"poolId": "p"}))
         tasks = [
-            models.BatchTaskCreateOptions(id=f"t{n}", command_line=f"/bin/sh -c 'echo {n}; exit {n}'")
-            for n in range(5)
+            models.BatchTaskCreateOptions(id=f"t{n}", command_line=f"/bin/sh -c 'echo {n}; exit {n}'") for n in range(5)
         ]
         await client.create_task_collection("j", models.BatchTaskGroup(task_values=tasks))
         while (await client.get_job_task_counts("j")).task_counts.completed < 5:

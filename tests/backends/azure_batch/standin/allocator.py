@@ -47,9 +47,7 @@ async def pause(account):
 
 def _recount(pool):
     for dedicated, kind in KINDS:
-        pool.view[f"current{kind}Nodes"] = sum(
-            n.view["isDedicated"] == dedicated for n in pool.nodes.values()
-        )
+        pool.view[f"current{kind}Nodes"] = sum(n.view["isDedicated"] == dedicated for n in pool.nodes.values())
 
 
 def _add(account, pool, dedicated):
@@ -59,7 +57,7 @@ def _add(account, pool, dedicated):
         "id": name,
         "allocationTime": now(),
         "schedulingState": "enabled",
-        "ipAddress": "127.0.0.1",
+        "ipAddress": f"127.0.1.{account.nodes_made % 250 + 1}",
         "vmSize": pool.view["vmSize"],
         "isDedicated": dedicated,
         **dict.fromkeys(["totalTasksRun", "runningTasksCount", "runningTaskSlotsCount"], 0),

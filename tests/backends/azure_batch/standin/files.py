@@ -31,9 +31,7 @@ def share(request, account):
     if request.query.get("comp") == "stats":
         used = sum(path.stat().st_size for path in account.share_root.rglob("*") if path.is_file())
         return xml(f"<ShareStats><ShareUsageBytes>{used}</ShareUsageBytes></ShareStats>")
-    return web.Response(
-        headers={**stamps(account.share_root), "x-ms-share-quota": str(account.share_quota_gib)}
-    )
+    return web.Response(headers={**stamps(account.share_root), "x-ms-share-quota": str(account.share_quota_gib)})
 
 
 def directory(request, account, path):
@@ -107,9 +105,7 @@ async def handle(request):
     account.requests.append((request.method, request.path, dict(request.query)))
     of_share = request.query.get("restype") == "share"
     # A token opens files and folders, given the backup intent, but not the share's own properties.
-    by_token = (
-        bears_token(request, account) and "x-ms-file-request-intent" in request.headers and not of_share
-    )
+    by_token = bears_token(request, account) and "x-ms-file-request-intent" in request.headers and not of_share
     if not (by_token or signed(request, account.storage_name, account.storage_key, "x-ms-")):
         return error(403, "AuthenticationFailed")
     _, owner, name, *parts = request.path.rstrip("/").split("/")

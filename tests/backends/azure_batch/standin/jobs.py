@@ -97,9 +97,7 @@ async def delete_job(request):
 @routes.post("/jobs/{job}/terminate")
 async def terminate_job(request):
     body = await request.json() if request.body_exists else {}
-    scheduler.end_job(
-        request.app[ACCOUNT], job_of(request, True), body.get("terminateReason", "UserTerminate")
-    )
+    scheduler.end_job(request.app[ACCOUNT], job_of(request, True), body.get("terminateReason", "UserTerminate"))
     return done(request, 202)
 
 
@@ -129,9 +127,7 @@ async def count_tasks(request):
         for kind in ("taskCounts", "taskSlotCounts")
     }
     for task in job_of(request).tasks.values():
-        result = {"success": ["succeeded"], "Failure": ["failed"]}.get(
-            task.view["executionInfo"].get("result")
-        )
+        result = {"success": ["succeeded"], "Failure": ["failed"]}.get(task.view["executionInfo"].get("result"))
         for state in [task.state, *(result or [])]:
             counts["taskCounts"][state] += 1
             counts["taskSlotCounts"][state] += task.view["requiredSlots"]
@@ -165,6 +161,13 @@ async def list_tasks(request):
 @routes.get(TASK)
 async def get_task(request):
     return reply(selected(request, task_of(request).view))
+
+
+@routes.put(TASK)
+async def update_task(request):
+    constraints, task = (await request.json()).get("constraints", {}), task_of(request, live=True)
+    task.view["constraints"] = {"maxWallClockTime": NO_LIMIT, "maxTaskRetryCount": 0, **constraints}
+    return web.Response()
 
 
 @routes.delete(TASK)

@@ -57,9 +57,7 @@ def _check(account, body):
     if body.get("taskSlotsPerNode", 1) > min(4 * CORES[body["vmSize"].lower()], 256):
         raise invalid("taskSlotsPerNode", "The value may be at most four times the node's cores")
     machine = body["virtualMachineConfiguration"]
-    if not any(
-        all(machine[key] == known[key] for key in ("imageReference", "nodeAgentSKUId")) for known in IMAGES
-    ):
+    if not any(all(machine[key] == known[key] for key in ("imageReference", "nodeAgentSKUId")) for known in IMAGES):
         raise invalid("imageReference", "The image does not match the node agent")
     if body.get("enableAutoScale") and any(target in body for target in TARGETS):
         raise invalid("targetDedicatedNodes", "A target cannot be set together with autoscale")
@@ -99,6 +97,7 @@ def create(account, body):
         hidden = [{**mount, "accountKey": ""} for mount in pool.mounts]
         pool.view["mountConfiguration"] = [{"azureFileShareConfiguration": mount} for mount in hidden]
     if "userAccounts" in body:
+        pool.ssh_users = {user["name"] for user in body["userAccounts"] if "linuxUserConfiguration" in user}
         pool.view["userAccounts"] = [{"name": user["name"], "password": ""} for user in body["userAccounts"]]
     if body.get("enableAutoScale"):
         _autoscale(pool, body["autoScaleFormula"], body.get("autoScaleEvaluationInterval", "PT15M"))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -53,16 +54,15 @@ def node_variables(account, pool, node, folder):
 
 
 def install_image(account, pool, node):
-    """Gives a new node its host key and, on Windows, models of MS-MPI's two programs."""
+    """Gives a new node its host key, a model of ssh and, on Windows, models of MS-MPI's two programs."""
     for folder in ("shared", "fsmounts", "bin", "etc/ssh"):
         (node.root / folder).mkdir(parents=True, exist_ok=True)
     (node.root / "etc/ssh/ssh_host_ed25519_key.pub").write_text(account.host_key)
+    shutil.copy(IMAGE / "ssh", node.root / "bin")
     if pool.windows:
         for name in ("mpiexec", "smpd"):
             program = node.root / "bin" / f"{name}.exe"
-            program.write_text(
-                f'#!/bin/sh\nexec {shlex.join([sys.executable, str(IMAGE / "msmpi.py"), name])} "$@"\n'
-            )
+            program.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(IMAGE / "msmpi.py"), name])} "$@"\n')
             program.chmod(0o755)
 
 

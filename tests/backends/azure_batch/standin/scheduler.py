@@ -8,6 +8,8 @@ import time
 from . import processes
 from .wire import NO_LIMIT, now, seconds
 
+ENDED = processes.failure("TaskEnded", "Task Was Ended by User Request")
+
 
 def schedule(account):
     for job in list(account.jobs.values()):
@@ -31,9 +33,7 @@ def _free_slots(pool, node):
 def _start_tasks(account, pool, job):
     running = sum(task.run is not None for task in job.tasks.values())
     for task in job.tasks.values():
-        if running == job.view["maxParallelTasks"] or not any(
-            _free_slots(pool, n) for n in pool.nodes.values()
-        ):
+        if running == job.view["maxParallelTasks"] or not any(_free_slots(pool, n) for n in pool.nodes.values()):
             return
         if task.state != "active":
             continue
@@ -81,14 +81,14 @@ async def _execute(account, pool, task, groups):
 
     def run(node, command_line):
         own = {"AZ_BATCH_IS_CURRENT_NODE_MASTER": str(node is task.nodes[0]).lower()}
-        return processes.run(
-            account, pool, node, _folder(node, task), command_line, environment | own, groups
-        )
+        return processes.run(account, pool, node, _folder(node, task), command_line, environment | own, groups)
 
     if instances := task.view.get("multiInstanceSettings"):
         addresses = [node.view["ipAddress"] for node in task.nodes]
         environment["AZ_BATCH_HOST_LIST"] = ",".join(addresses)
         environment["AZ_BATCH_NODE_LIST"] = ";".join(addresses)
+        if task.view.get("userIdentity", {}).get("username") in pool.ssh_users:
+            environment["STAND_IN_SSH_HOSTS"] = ",".join(addresses)
         environment["AZ_BATCH_MASTER_NODE"] = f"{addresses[0]}:6000"
         for code in await asyncio.gather(*(run(n, instances["coordinationCommandLine"]) for n in task.nodes)):
             if code != 0:
@@ -103,8 +103,7 @@ async def _run(account, pool, task):
         async with asyncio.timeout(None if limit == NO_LIMIT else seconds(limit)):
             ending = processes.outcome(await _execute(account, pool, task, groups))
     except TimeoutError:
-        message = "Task Was Ended because it exceeded maxWallClockTime"
-        ending = {"endTime": now(), "exitCode": 137, **processes.failure("TaskEnded", message)}
+        ending = {"endTime": now(), "exitCode": 137, **ENDED}
     finally:
         for group in groups:
             account.kill(group)
@@ -120,8 +119,13 @@ async def _run(account, pool, task):
         **dict.fromkeys(["readIOps", "writeIOps", "readIOGiB", "writeIOGiB"], 0),
     }
     _release(task)
-    task.view["executionInfo"].update(ending)
-    task.enter("completed")
+    information = task.view["executionInfo"]
+    if ending.get("exitCode") and information["retryCount"] < task.view["constraints"]["maxTaskRetryCount"]:
+        information["retryCount"] += 1
+        task.enter("active")
+    else:
+        information.update(ending)
+        task.enter("completed")
     schedule(account)
 
 
@@ -145,7 +149,7 @@ def stop(task, how):
         information.update(requeueCount=information["requeueCount"] + 1, lastRequeueTime=now())
         task.enter("active")
     else:
-        information.update(endTime=now(), **processes.failure("TaskEnded", "Task Was Ended by User Request"))
+        information.update(endTime=now(), **ENDED)
         task.enter("completed")
 
 

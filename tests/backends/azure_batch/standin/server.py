@@ -147,9 +147,7 @@ class StandIn:
         self.url = await self._serve([*pools.routes, *nodes.routes, *jobs.routes], context, [self._watch])
         storage = await self._serve([web.route("*", "/{path:.*}", files.handle)], context)
         self.share_url = f"{storage}/{self.account.storage_name}/{self.account.share}"
-        self.authority = await self._serve(
-            [web.post("/{tenant}/oauth2/v2.0/token", entra.issue_token)], context
-        )
+        self.authority = await self._serve([web.post("/{tenant}/oauth2/v2.0/token", entra.issue_token)], context)
         self._ssh = await ssh.listen(self.account)
 
     async def _stop(self):

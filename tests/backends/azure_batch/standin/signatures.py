@@ -38,6 +38,4 @@ def signed(request, name, key, prefix):
 
 
 def bears_token(request, account):
-    return (
-        request.secure and request.headers.get("Authorization", "").removeprefix("Bearer ") in account.tokens
-    )
+    return request.secure and request.headers.get("Authorization", "").removeprefix("Bearer ") in account.tokens

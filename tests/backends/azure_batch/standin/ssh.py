@@ -10,7 +10,12 @@ import termios
 
 import asyncssh
 
-TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execv('/bin/sh', ['sh', *sys.argv[1:]])"
+TAKE_TERMINAL = """
+import os, signal, sys
+os.login_tty(0)
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.execv("/bin/sh", ["sh", *sys.argv[1:]])
+"""
 
 
 def _user_node(account, name):

@@ -29,15 +29,13 @@ def image(publisher, offer, sku, agent, os_type, **more):
 IMAGES = [
     image("canonical", "ubuntu-24_04-lts", "server", "batch.node.ubuntu 24.04", "linux"),
     image("almalinux", "almalinux-x86_64", "9-gen2", "batch.node.el 9", "linux"),
-    image(
-        "microsoftwindowsserver", "windowsserver", "2022-datacenter", "batch.node.windows amd64", "windows"
-    ),
+    image("microsoftwindowsserver", "windowsserver", "2022-datacenter", "batch.node.windows amd64", "windows"),
     image(
         *("canonical", "0001-com-ubuntu-server-focal", "20_04-lts", "batch.node.ubuntu 20.04", "linux"),
         batchSupportEndOfLife="2025-04-23T00:00:00Z",
     ),
 ]
-CORES = {"standard_d2s_v5": 2, "standard_d4s_v5": 4, "standard_d8s_v5": 8, "standard_f16s_v2": 16}
+CORES = {"standard_d2s_v5": 2, "standard_d4s_v5": 4, "standard_d4ds_v5": 4, "standard_d8s_v5": 8}
 
 
 @dataclass(eq=False)
@@ -68,6 +66,7 @@ class Node(Thing):
 class Pool(Thing):
     nodes: dict = field(default_factory=dict)
     mounts: list = field(default_factory=list)
+    ssh_users: set = field(default_factory=set)
     resizing: asyncio.Task | None = None
     autoscaled_at: float = float("-inf")
 

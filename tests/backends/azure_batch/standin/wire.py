@@ -119,9 +119,7 @@ def page(request, items, key="id"):
     body = {"value": [selected(request, item) for item in items[:size]]}
     if len(items) > size:
         query = {**request.query, "$skiptoken": "WATV2:^" + name(items[size - 1])}
-        body["odata.nextLink"] = (
-            f"{request.url.with_query(None)}?{urlencode(query, quote_via=quote, safe='$:^')}"
-        )
+        body["odata.nextLink"] = f"{request.url.with_query(None)}?{urlencode(query, quote_via=quote, safe='$:^')}"
     return reply(body)
 
 

@@ -76,6 +76,8 @@ def run(program, *rest):
         os.chdir(local_path(rest[-1]))
     elif program == "echo":
         print(*rest, flush=True)
+    elif program == "dir":
+        os.stat(local_path(rest[-1]))
     elif program == "exit":
         sys.exit(int(rest[-1]))
     elif program == "start":

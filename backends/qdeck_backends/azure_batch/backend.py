@@ -1,0 +1,219 @@
+"""The Azure Batch backend: it wires the other modules to the interface."""
+
+import asyncio
+import getpass
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qdeck_backends.azure_batch import actions, checks, explain, images, login, logs, operations, submit, transfer, wire
+from qdeck_backends.azure_batch.account import Account
+from qdeck_backends.azure_batch.capacity import Inventory
+from qdeck_backends.azure_batch.listing import Listing, understood
+from qdeck_backends.azure_batch.plan import SUBMIT_KEYS, SUBMIT_OPTIONS, make_plan
+from qdeck_backends.azure_batch.pools import PoolView
+from qdeck_backends.azure_batch.service import together
+from qdeck_backends.azure_batch.settings import CONFIG_FIELDS, Settings
+from qdeck_backends.interface import Backend, Capacity, Context, Plan, Refusals, Stream
+from qdeck_backends.transport.base import Ask, Report, Terminal, Window
+from qdeck_store.answers import Check, Explanation, LogChunk, Usage
+from qdeck_store.errors import QdeckError, Refused, UsageError
+from qdeck_store.profile import Ability, Operation, Profile
+from qdeck_store.records import Job, Node, Scratch
+from qdeck_store.spec import JobSpec, Resize, ShellSpec
+from qdeck_store.states import State
+
+
+class AzureBatchBackend(Backend):
+    config_fields = CONFIG_FIELDS
+    # A job's outcome is there at once, or else the job was deleted.
+    accounting_lag = 20
+    profile = Profile(
+        title="Azure Batch",
+        abilities=(
+            *(Ability.SUBMIT, Ability.KILL, Ability.HOLD, Ability.REQUEUE, Ability.RESIZE, Ability.CREDENTIALS),
+            *(Ability.SHELL, Ability.ATTACH, Ability.NODE_SHELL, Ability.LOGS, Ability.FETCH, Ability.SCRATCH),
+            *(Ability.EXPLAIN, Ability.USAGE, Ability.CATCH_UP),
+        ),
+        operations=operations.declared(()),
+        submit_keys=SUBMIT_KEYS,
+        submit_options=SUBMIT_OPTIONS,
+        shell_keys=("queue",),
+        resize_waiting=("time",),
+        queue_word="pool",
+    )
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._settings = Settings.of(self.config)
+        self._account = Account(self._settings, context.count_request)
+        self._listing = Listing()
+        self._inventory = Inventory(self._settings)
+        self._images: list[images.Image] = []
+
+    async def survey(self) -> None:
+        service = await self._account.service()
+        with understood():
+            self._images = images.usable(await service.list_all("/supportedimages"), service.now())
+            self._learn_pools([pool["id"] for pool in await service.list_all("/pools", select="id")])
+        self.profile = replace(self.profile, operations=operations.declared(self._images))
+        with suppress(KeyError, OSError):
+            self.profile = replace(self.profile, user=getpass.getuser())
+
+    def _learn_pools(self, names: list[str]) -> None:
+        default = self._settings.pool or (names[0] if len(names) == 1 else None)
+        self.profile = replace(self.profile, queues=tuple(names), default_queue=default)
+
+    async def list_records(self) -> AsyncGenerator[Sequence[Any], None]:
+        for records in await self._listing.current(await self._account.service()):
+            yield records
+
+    async def look(self, jobs: Sequence[Job]) -> list[Job]:
+        wanted = {job.id for job in jobs}
+        found = await self._listing.named(await self._account.service(), {job.parent_id or job.id for job in jobs})
+        return [job for records in found for job in records if job.id in wanted or job.parent_id in wanted]
+
+    async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
+        return [job for job in await self.look(jobs) if job.state.is_final]
+
+    async def ended_since(self, since: float) -> list[Job]:
+        found = await self._listing.ended_since(await self._account.service(), since)
+        return [job for records in found for job in records]
+
+    async def capacity(self) -> Capacity:
+        capacity = await self._inventory.capacity(await self._account.service())
+        self._learn_pools([pool.name for pool in capacity.pools if pool.state != "deleting"])
+        return capacity
+
+    async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
+        if not self._settings.share_url:
+            return []
+        try:
+            return [await (await self._account.share()).usage()]
+        except QdeckError as error:
+            return [Scratch(None, self._settings.share_url, error=str(error))]
+
+    async def _pool(self, name: str | None) -> PoolView:
+        if not (name := name or self.profile.default_queue):
+            raise UsageError("queue: say which pool with --queue, or set pool in the cluster's config.")
+        return await self._inventory.pool(await self._account.service(), name)
+
+    async def plan(self, spec: JobSpec, tag: str) -> Plan:
+        pool = await self._pool(spec.queue)
+        return await asyncio.to_thread(make_plan, spec, tag, pool, self.config, self.profile.user)
+
+    async def stage(self, plan: Plan, report: Report) -> str | None:
+        # A Linux task makes its own folder, so a job without uploads needs no Storage key.
+        if plan.folder and (plan.payload.uploads or plan.payload.on_windows):
+            await transfer.upload(await self._account.share(), plan.payload.uploads, plan.folder, report)
+        return str(plan.payload.job["id"])
+
+    async def send(self, plan: Plan, receipt: str | None) -> list[Job]:
+        return await submit.send(await self._account.service(), plan.payload, plan.spec.hold)
+
+    async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
+        found = await self._listing.named(await self._account.service(), [receipt] if receipt else [])
+        return [job for records in found for job in records if job.tag == tag]
+
+    async def kill(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.apply(partial(actions.kill, self._account), await self._account.service(), jobs)
+
+    async def hold(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.apply(actions.hold, await self._account.service(), jobs)
+
+    async def release(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.apply(actions.release, await self._account.service(), jobs)
+
+    async def requeue(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.apply(actions.requeue, await self._account.service(), jobs)
+
+    async def resize(self, job: Job, change: Resize) -> Resize:
+        waiting = [task for task in await self._tasks(job) if task.state.is_waiting]
+        if not (waiting and change.time):
+            raise Refused("Azure Batch can change only the time limit, and only of tasks that have not started.")
+        service = await self._account.service()
+        try:
+            await together(actions.set_time_limit(service, task, change.time) for task in waiting)
+        finally:
+            self._listing.forget(job.parent_id or job.id)
+        return Resize(time=change.time)
+
+    async def operate(self, operation: Operation, target: Job | Node | str, values: Mapping[str, Any]) -> str:
+        operator = operations.Operator(self._account, await self._account.service(), self._inventory)
+        if isinstance(target, Node):
+            return await operator.on_node(operation.name, target, values)
+        if operation.name == "create":
+            return await operator.create(str(target), values, self._images)
+        return await operator.on_pool(operation.name, str(target), values)
+
+    async def _tasks(self, job: Job) -> list[Job]:
+        return [task for task in await self.look([job]) if task.parent_id]
+
+    async def _one_task(self, job: Job) -> Job:
+        """The task itself, or a job's only task."""
+        if job.parent_id:
+            return job
+        tasks = await self._tasks(job) or logs.tasks_of_deleted(job)
+        if len(tasks) != 1:
+            example = f"; name one, like {self.config.name}:{tasks[0].id}" if tasks else ""
+            raise Refused(f"{job.id} has {len(tasks) or 'no'} tasks{example}.")
+        return tasks[0]
+
+    async def locate_log(self, job: Job, stream: Stream) -> str:
+        return logs.locate(await self._one_task(job), stream)
+
+    async def read_log(self, location: str, offset: int, length: int) -> LogChunk:
+        return await logs.read(self._account, location, offset, length)
+
+    async def fetch(self, job: Job, patterns: Sequence[str], into: Path, report: Report) -> list[str]:
+        if not job.workdir:
+            raise Refused(f"{job.id} has no folder in the file share.")
+        return await transfer.download(await self._account.share(), job.workdir, patterns, into, report)
+
+    async def explain(self, job: Job) -> Explanation:
+        return await explain.why_waiting(await self._account.service(), self._inventory, await self._tasks(job))
+
+    async def usage(self, job: Job) -> Usage:
+        service = await self._account.service()
+        found = await service.get(actions.address(await self._one_task(job)), select="id,stats", expand="stats")
+        times = [wire.duration(found.get("stats", {}).get(kind)) for kind in ("userCPUTime", "kernelCPUTime")]
+        return Usage(cpu_time=None if None in times else sum(filter(None, times)))
+
+    async def open_shell(self, spec: ShellSpec, window: Window) -> Terminal:
+        pool = await self._pool(spec.queue)
+        _, nodes = await self._inventory.describe(await self._account.service(), pool)
+        if not (ready := [node for node in nodes if node.native_state in ("idle", "running")]):
+            raise Refused(f"Pool {pool.id} has no node that is ready; resize it, or wait for one to start.")
+        return await self._shell(pool, max(ready, key=lambda node: node.slots_free or 0).name, window)
+
+    def lacked_capacity(self, status: int, output: bytes) -> bool:
+        return False
+
+    async def attach(self, job: Job, window: Window) -> Terminal:
+        for task in await self._tasks(job):
+            if task.state is State.RUNNING and task.hosts:
+                return await self._shell(await self._pool(task.queue), task.hosts, window)
+        raise Refused(f"No task of {job.id} is running.")
+
+    async def open_node_shell(self, node: Node, window: Window) -> Terminal:
+        return await self._shell(await self._pool(node.pools[0]), node.name, window)
+
+    async def _shell(self, pool: PoolView, node: str, window: Window) -> Terminal:
+        from qdeck_backends.azure_batch.shell import open_shell
+
+        return await open_shell(await self._account.service(), pool, node, window)
+
+    async def login(self, ask: Ask) -> str:
+        return await login.login(self._account, ask)
+
+    async def logout(self) -> str:
+        return await login.logout(self._account)
+
+    async def checks(self) -> list[Check]:
+        return await checks.run(self._account, self._inventory, self.profile.default_queue)
+
+    async def close(self) -> None:
+        await self._account.close()

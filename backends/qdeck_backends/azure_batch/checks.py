@@ -1,0 +1,47 @@
+"""What `doctor` looks at in a Batch account."""
+
+from qdeck_backends.azure_batch.account import Account
+from qdeck_backends.azure_batch.capacity import Inventory
+from qdeck_backends.azure_batch.pools import PoolView, counted
+from qdeck_store.answers import Check
+from qdeck_store.errors import QdeckError, Refused
+from qdeck_store.units import format_size
+
+
+async def run(account: Account, inventory: Inventory, default_pool: str | None) -> list[Check]:
+    cluster, service = account.settings.cluster, await account.service()
+    found = [await _share(account)]
+    remedy = f"Set pool in the config, or make one with `qdeck pools create {cluster}:NAME`."
+    if not default_pool:
+        return [*found, Check("pool", False, "there is no default pool", remedy)]
+    try:
+        view = await inventory.pool(service, default_pool)
+    except Refused as error:
+        return [*found, Check("pool", False, str(error), remedy)]
+    pool, nodes = await inventory.describe(service, view)
+    ready = sum(node.native_state in ("idle", "running") for node in nodes)
+    usable = bool(ready or view.json.get("enableAutoScale"))
+    detail = " ".join([f"{pool.name} has {counted(ready, 'node')} ready.", *pool.warnings])
+    remedy = f"Deal with any cause named, then `qdeck pools resize {cluster}:{pool.name} --nodes 1`."
+    found.append(Check("pool", usable, detail, None if usable else remedy))
+    return found + ([_mount(view)] if account.settings.share_url else [])
+
+
+async def _share(account: Account) -> Check:
+    if not account.settings.share_url:
+        return Check("file share", True, "none is configured, so jobs can't upload files or keep results")
+    try:
+        usage = await (await account.share()).usage()
+    except QdeckError as error:
+        remedy = f"Check share_url, and give the Storage key to `qdeck login {account.settings.cluster}`."
+        return Check("file share", False, str(error), remedy)
+    if not usage.bytes_free:
+        return Check("file share", False, "it is full", "Delete old jobs' folders, or raise the share's quota.")
+    return Check("file share", True, f"{format_size(usage.bytes_free)} free")
+
+
+def _mount(pool: PoolView) -> Check:
+    if pool.share_mount:
+        return Check("mount", True, f"the nodes of {pool.id} have the share at {pool.share_mount}")
+    remedy = "Batch can't add a mount to a pool; make a new one with `qdeck pools create`."
+    return Check("mount", False, f"pool {pool.id} doesn't mount the file share", remedy)

@@ -1,0 +1,227 @@
+"""Batch's jobs and tasks as qdeck's records."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from qdeck_backends.azure_batch import wire
+from qdeck_backends.azure_batch.wire import Json
+from qdeck_store.arrays import parse_tasks
+from qdeck_store.errors import UsageError
+from qdeck_store.records import Job
+from qdeck_store.states import Cause, State
+
+JOB_FIELDS = "id,displayName,state,creationTime,priority,poolInfo,executionInfo,onAllTasksComplete,metadata"
+TASK_FIELDS = "id,state,creationTime,requiredSlots,constraints,executionInfo,nodeInfo,multiInstanceSettings"
+
+# The id of the one task in a job that is no array.
+MAIN_TASK = "main"
+# The job's metadata entry in which qdeck keeps what Batch has no field for.
+NOTES = "qdeck"
+# A submit that has not added all its tasks after this long was interrupted.
+ADDING_TIME = 900
+# In `Job.extra`: the job has results to copy back before it is ended.
+STAGED = "staged"
+
+# A shell reports a death by signal N as 128 + N.
+_SIGNAL_CODES = range(129, 160)
+_NOTE_TYPES = {"slots": int, "memory": int, "staged": bool}
+
+
+class Notes(NamedTuple):
+    tag: str | None = None
+    user: str | None = None
+    array: str | None = None
+    slots: int | None = None
+    memory: int | None = None
+    # The job's folder in the file share.
+    folder: str | None = None
+    staged: bool = False
+    # Batch's reason, for each list of tasks that it would not take.
+    rejected: tuple[tuple[str, str], ...] = ()
+
+    def entry(self) -> list[Json]:
+        return wire.pairs({NOTES: json.dumps({key: value for key, value in self._asdict().items() if value})})
+
+    @classmethod
+    def of(cls, job: Json) -> "Notes":
+        """Anyone with the account can write metadata, so notes that make no sense count as none."""
+        try:
+            found = {k: v for k, v in json.loads(wire.metadata(job)[NOTES]).items() if k in cls._fields}
+            rejected = tuple((str(why), str(tasks)) for why, tasks in found.pop("rejected", ()))
+            if not all(type(value) is _NOTE_TYPES.get(key, str) for key, value in found.items()):
+                return cls()
+            return cls(**found, rejected=rejected)
+        except (KeyError, ValueError, TypeError, AttributeError):
+            return cls()
+
+
+class Head(NamedTuple):
+    """A job without its tasks."""
+
+    id: str
+    name: str
+    state: str
+    pool: str | None
+    priority: int | None
+    created: float | None
+    ended: float | None
+    end_reason: str | None
+    problem: str | None
+    # qdeck sets a job to end with its last task only once all of them are added.
+    sealed: bool
+    notes: Notes
+
+    @classmethod
+    def of(cls, job: Json) -> "Head":
+        run = job.get("executionInfo", {})
+        return cls(
+            id=job["id"],
+            name=job.get("displayName") or job["id"],
+            state=job["state"].lower(),
+            pool=run.get("poolId") or job.get("poolInfo", {}).get("poolId"),
+            priority=job.get("priority"),
+            created=wire.timestamp(job.get("creationTime")),
+            ended=wire.timestamp(run.get("endTime")),
+            end_reason=run.get("terminateReason"),
+            problem=wire.describe(run["schedulingError"]) if "schedulingError" in run else None,
+            sealed=job.get("onAllTasksComplete", "").lower() == "terminatejob",
+            notes=Notes.of(job),
+        )
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in ("completed", "deleting")
+
+
+def task_names(array: str | None) -> list[str]:
+    return [str(task) for task in parse_tasks(array)] if array else [MAIN_TASK]
+
+
+def _waiting(head: Head) -> tuple[State, str | None]:
+    """What has become of a task that Batch calls `active`; it stays so even in a job that has ended."""
+    if head.problem:
+        return State.FAILED if head.is_over else State.ERROR, head.problem
+    if head.is_over:
+        return State.CANCELLED, f"the job was ended first ({head.end_reason or head.state})"
+    if head.state == "terminating":
+        return State.FINISHING, None
+    if head.state in ("disabled", "disabling"):
+        return State.HELD, "the job is disabled"
+    return State.PENDING if head.state in ("active", "enabling") else State.UNKNOWN, None
+
+
+def _ending(head: Head, run: Json, limit: float | None) -> tuple[State, str | None, Cause | None]:
+    failure, code = run.get("failureInfo"), run.get("exitCode")
+    if not failure:
+        result = run.get("result", "").lower()
+        if result == "success" or (not result and code == 0):
+            return State.SUCCEEDED, None, None
+        return (State.FAILED, None, Cause.EXIT_CODE) if result or code else (State.ENDED, None, None)
+    if failure.get("code") == "FailureExitCode":
+        return State.FAILED, None, Cause.SIGNAL if code in _SIGNAL_CODES else Cause.EXIT_CODE
+    if failure.get("code") != "TaskEnded":
+        return State.FAILED, wire.describe(failure), Cause.NOT_STARTED if code is None else None
+    # The code is the same whether a person or a time limit ended the task, so the times decide.
+    started, ended = wire.timestamp(run.get("startTime")), wire.timestamp(run.get("endTime"))
+    overran = limit and started and ended and ended - started >= limit - 0.5
+    if overran or (head.end_reason or "").lower() == "maxwallclocktimeexpiry":
+        return State.FAILED, "it reached its time limit", Cause.TIME_LIMIT
+    return State.CANCELLED, None, None
+
+
+def task_record(head: Head, task: Json) -> Job:
+    native, run = task["state"].lower(), task.get("executionInfo", {})
+    limit = wire.duration(task.get("constraints", {}).get("maxWallClockTime"))
+    reason, cause, ended = None, None, None
+    if native == "completed":
+        state, reason, cause = _ending(head, run, limit)
+        ended = wire.timestamp(run.get("endTime"))
+    elif native == "active":
+        state, reason = _waiting(head)
+        ended = head.ended if state.is_final else None
+    elif native in ("running", "preparing"):
+        state = State.FINISHING if head.is_over else State.RUNNING
+    else:
+        state = State.UNKNOWN
+    nodes = task.get("multiInstanceSettings", {}).get("numberOfInstances", 1)
+    return Job(
+        id=f"{head.id}/{task['id']}",
+        state=state,
+        name=head.name,
+        user=head.notes.user,
+        native_state=native,
+        reason=reason,
+        queue=head.pool,
+        slots=head.notes.slots or task.get("requiredSlots", 1) * nodes,
+        nodes=nodes,
+        memory=head.notes.memory,
+        time_limit=round(limit) if limit else None,
+        submitted_at=wire.timestamp(task.get("creationTime")) or head.created,
+        started_at=wire.timestamp(run.get("startTime")) if native != "active" else None,
+        ended_at=ended,
+        # For a task that Batch ended, the code is the operating system's and says nothing of the program.
+        exit_code=None if state is State.CANCELLED or cause is Cause.TIME_LIMIT else run.get("exitCode"),
+        signal=run["exitCode"] - 128 if cause is Cause.SIGNAL else None,
+        parent_id=head.id,
+        task_id=task["id"],
+        hosts=task.get("nodeInfo", {}).get("nodeId") if native != "active" else None,
+        priority=head.priority,
+        restarts=run.get("requeueCount", 0) + run.get("retryCount", 0),
+        cause=cause,
+        tag=head.notes.tag,
+        workdir=head.notes.folder,
+        extra=STAGED if head.notes.staged else None,
+    )
+
+
+def absent_tasks(head: Head, present: Mapping[str, object], overdue: bool) -> Iterator[Job]:
+    """Tasks that were asked for but that Batch doesn't have, so that a part never passes for the whole."""
+
+    def record(name: str) -> Job:
+        return task_record(head, {"id": name, "state": "active"})._replace(native_state="absent")
+
+    try:
+        rejected = {name: why for why, tasks in head.notes.rejected for name in task_names(tasks)}
+        awaited = task_names(head.notes.array) if head.notes.tag and not head.sealed else []
+    except UsageError:
+        return
+    for name, why in rejected.items():
+        if name not in present:
+            reason = f"Batch rejected this task: {why}"
+            yield record(name)._replace(
+                state=State.FAILED, reason=reason, cause=Cause.NOT_STARTED, ended_at=head.created
+            )
+    for name in awaited:
+        if name not in present and name not in rejected:
+            task = record(name)
+            if overdue and task.state.is_waiting:
+                task = task._replace(state=State.ERROR, reason="the submit broke off; restart the job")
+            yield task
+
+
+def job_record(head: Head, tasks: list[Job]) -> Job:
+    """The job's own row. The daemon derives its state from its tasks, where it has any."""
+    own = Job(
+        id=head.id,
+        state=State.UNKNOWN,
+        name=head.name,
+        user=head.notes.user,
+        reason=head.problem,
+        queue=head.pool,
+        submitted_at=head.created,
+        priority=head.priority,
+        tag=head.notes.tag,
+        workdir=head.notes.folder,
+        extra=STAGED if head.notes.staged else None,
+    )
+    if len(tasks) == 1:
+        own = tasks[0]._replace(id=head.id, parent_id=None, task_id=None, submitted_at=head.created)
+    elif tasks:
+        states = {task.state for task in tasks}
+        own = own._replace(state=next(state for state in State if state in states))
+    elif head.is_over and not head.problem:
+        own = own._replace(state=State.ENDED, reason="it had no tasks", ended_at=head.ended)
+    else:
+        own = own._replace(state=_waiting(head)[0], reason=head.problem or "it has no tasks yet")
+    return own._replace(native_state=head.state)

@@ -1,0 +1,179 @@
+"""From a job's spec to the requests that make it."""
+
+import hashlib
+import json
+import math
+import posixpath
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from qdeck_backends.azure_batch import job_script, linux, sizes, transfer, windows, wire
+from qdeck_backends.azure_batch.job_script import Shape
+from qdeck_backends.azure_batch.jobs import MAIN_TASK, Notes
+from qdeck_backends.azure_batch.new_pool import MPI_USER
+from qdeck_backends.azure_batch.pools import PoolView
+from qdeck_backends.azure_batch.share import BAD_NAME
+from qdeck_backends.azure_batch.wire import Json
+from qdeck_backends.interface import Plan
+from qdeck_backends.jobscript import needs_warning, safe_name, upload_map
+from qdeck_store.config import ClusterConfig
+from qdeck_store.errors import UsageError
+from qdeck_store.forms import Field, Kind
+from qdeck_store.spec import JobSpec, Parallel
+from qdeck_store.text import storable
+from qdeck_store.units import format_size
+
+SUBMIT_KEYS = (
+    *("command", "script", "native", "queue", "slots", "nodes", "per_node", "memory", "time", "array", "throttle"),
+    *("smp", "mpi", "shards", "ports", "upload", "workdir", "hold", "env", "pass_env", "scratch", "checkpoint"),
+)
+SUBMIT_OPTIONS = (
+    Field("priority", Kind.INTEGER, help="From -1000 to 1000; jobs with a higher one get free slots first."),
+    Field("retries", Kind.COUNT, help="How often Batch runs a task again after it fails."),
+    Field("mpiexec", help="On Linux, the launcher and its options, in place of mpiexec -n N -host LIST."),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Requests:
+    job: Json = field(repr=False)
+    # What all the tasks share.
+    task: Json
+    notes: Notes
+    uploads: dict[str, Path]
+    on_windows: bool
+
+    def task_named(self, name: str) -> Json:
+        if not self.on_windows:
+            return {"id": name, **self.task}
+        own = {"QDECK_JOB_ID": self.job["id"]}
+        if self.notes.array:
+            own = {"QDECK_JOB_ID": f"{self.job['id']}/{name}", "QDECK_TASK_ID": name}
+        return {"id": name, **self.task, "environmentSettings": wire.pairs(own)}
+
+
+def make_plan(spec: JobSpec, tag: str, pool: PoolView, config: ClusterConfig, user: str | None) -> Plan:
+    name = f"{safe_name(spec).replace('.', '_')[:48]}-{hashlib.sha256(tag.encode()).hexdigest()[:6]}"
+    shape, folder = _shape(spec, pool), _folder(spec, pool, config, name)
+    notes = Notes(tag, user, spec.array, shape.slots, spec.memory, folder, needs_warning(spec))
+    if pool.is_windows:
+        script, line = "", _windows_line(spec, shape, pool, folder)
+        variables = {"QDECK_SLOTS": str(shape.slots), **spec.env}
+    else:
+        mounted = folder and f"{pool.share_mount}/{folder}"
+        script = job_script.script(_as_script(spec), shape, config, tag, mounted)
+        line = linux.command_line([linux.unpack(job_script.VARIABLE, "../qdeck.sh"), "exec /bin/sh ../qdeck.sh"])
+        variables = {job_script.VARIABLE: linux.pack(script, "command" if spec.command else "script")}
+    job = {
+        "id": name,
+        "displayName": storable(spec.name or spec.default_name)[:1024],
+        "poolInfo": {"poolId": pool.id},
+        "priority": _priority(spec),
+        "maxParallelTasks": spec.throttle or -1,
+        "commonEnvironmentSettings": wire.pairs(variables | spec.secrets),
+        "metadata": notes.entry(),
+    }
+    uploads = transfer.expand(upload_map(spec))
+    requests = Requests(job, _task(spec, shape, pool, line), notes, uploads, pool.is_windows)
+    return Plan(spec, tag, folder, _preview(requests, spec, variables, script), requests)
+
+
+def _priority(spec: JobSpec) -> int:
+    if abs(priority := int(spec.options.get("priority", 0))) > 1000:
+        raise UsageError("priority: Azure Batch takes from -1000 to 1000.")
+    return priority
+
+
+def _shape(spec: JobSpec, pool: PoolView) -> Shape:
+    slots, instances = spec.slots or spec.nodes or 1, None
+    if spec.parallel is Parallel.SHARDS or (spec.parallel is Parallel.MPI and spec.nodes != 1):
+        instances = spec.nodes or slots
+        if slots % instances:
+            raise UsageError(f"slots: {slots} doesn't divide evenly among {instances} nodes.")
+    elif (spec.nodes or 1) > 1:
+        raise UsageError('nodes: on Azure Batch a job spans nodes only with parallel = "mpi" or "shards".')
+    cores, required = sizes.cores_and_memory(pool.json.get("vmSize", ""))[0], slots
+    # With one slot a node, a task has the whole node and so all its cores.
+    if instances or (pool.slots_per_node == 1 and slots <= (cores or slots)):
+        required = 1
+    if problem := pool.obstacle(required, instances):
+        key = "queue" if pool.state == "deleting" else "parallel" if instances else "slots"
+        raise UsageError(f"{key}: {problem}.")
+    if spec.memory:
+        required = max(required, _slots_holding(spec.memory / (instances or 1), pool))
+    return Shape(slots, required, instances)
+
+
+def _slots_holding(memory: float, pool: PoolView) -> int:
+    """Batch reserves nothing but slots, so a task takes as many as its share of the node's memory."""
+    if not pool.node_memory:
+        size = pool.json.get("vmSize")
+        raise UsageError(f"memory: qdeck doesn't know how much a {size} has; set node_memory in the config.")
+    if memory > pool.node_memory:
+        raise UsageError(f"memory: the nodes of pool {pool.id} have {format_size(pool.node_memory)} each.")
+    return math.ceil(memory * pool.slots_per_node / pool.node_memory)
+
+
+def _folder(spec: JobSpec, pool: PoolView, config: ClusterConfig, name: str) -> str | None:
+    """The job's folder from the share's root, which stands in for both / and ~."""
+    if pool.share_mount is None:
+        for key in spec.keys_in_use() & {"upload", "workdir", "scratch", "shards"}:
+            lack = f"pool {pool.id} doesn't mount it" if pool.settings.share_url else "the config has no share_url"
+            raise UsageError(f"{key}: this needs the file share, and {lack}.")
+        return None
+    given = spec.workdir or f"{config.job_root}/{name}"
+    folder = posixpath.normpath(re.sub(r"^~(?=/|$)", "", given).lstrip("/"))
+    if folder == "." or ".." in folder.split("/") or BAD_NAME.search(folder):
+        raise UsageError(f"{'workdir' if spec.workdir else 'job_root'}: {given!r} can't be a folder in the share.")
+    return folder
+
+
+def _as_script(spec: JobSpec) -> JobSpec:
+    """Batch has no file of its own kind, so a plain script counts as one."""
+    if spec.native is None:
+        return spec
+    if directive := re.search(r"^(#SBATCH|#\$|#PBS|queue\b)", spec.native, re.MULTILINE):
+        raise UsageError(f"native: Azure Batch can't honour the file's {directive[1]} lines; use a TOML job file.")
+    return replace(spec, script=spec.native, native=None)
+
+
+def _windows_line(spec: JobSpec, shape: Shape, pool: PoolView, folder: str | None) -> str:
+    for key in sorted(
+        spec.keys_in_use() & {"script", "native", "scratch", "shards"} | spec.options.keys() & {"mpiexec"}
+    ):
+        advice = "; upload the file and name it in command" if key in ("script", "native") else ""
+        raise UsageError(f"{key}: this needs a Linux pool, and {pool.id} runs Windows{advice}.")
+    steps = [windows.change_folder(pool.share_mount or "", folder)] if folder else []
+    ranks = f"-c {shape.per_node}" if shape.instances else f"-n {shape.slots}"
+    steps.append(windows.command(spec.command, ranks if spec.parallel is Parallel.MPI else None))
+    return windows.command_line(steps, "command")
+
+
+def _task(spec: JobSpec, shape: Shape, pool: PoolView, line: str) -> Json:
+    limits: Json = {"maxTaskRetryCount": spec.options.get("retries", 0)}
+    if spec.time:
+        limits["maxWallClockTime"] = wire.format_duration(spec.time)
+    task: Json = {"commandLine": line, "requiredSlots": shape.required_slots, "constraints": limits}
+    if shape.instances:
+        prepare = windows.START_SMPD if pool.is_windows else "/bin/true"
+        task["multiInstanceSettings"] = {"numberOfInstances": shape.instances, "coordinationCommandLine": prepare}
+        if any(user["name"] == MPI_USER for user in pool.json.get("userAccounts", ())):
+            task["userIdentity"] = {"username": MPI_USER}
+    return task
+
+
+def _preview(requests: Requests, spec: JobSpec, variables: dict[str, str], script: str) -> str:
+    shown = variables | dict.fromkeys(spec.secrets, "(secret)")
+    if script:
+        shown[job_script.VARIABLE] = "(the script below, in gzip and base64)"
+    job, name = requests.job | {"commonEnvironmentSettings": wire.pairs(shown)}, requests.job["id"]
+    first = str(spec.task_ids[0]) if spec.array else MAIN_TASK
+    parts = [f"# POST /jobs\n{json.dumps(job, indent=2, ensure_ascii=False)}"]
+    if spec.hold:
+        parts.append(f"# POST /jobs/{name}/disable")
+    each = f", with one like this for each of {spec.array}" if spec.array else ""
+    task = json.dumps(requests.task_named(first), indent=2, ensure_ascii=False)
+    parts.append(f"# POST /jobs/{name}/addtaskcollection{each}\n{task}")
+    parts.append(f"# PATCH /jobs/{name}, so that the job ends with its last task")
+    return "\n\n".join([*parts, script]).rstrip("\n") + "\n"

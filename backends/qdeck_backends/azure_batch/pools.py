@@ -1,0 +1,213 @@
+"""Batch's pools and nodes as qdeck's records."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+from qdeck_backends.azure_batch import sizes, wire
+from qdeck_backends.azure_batch.settings import Settings
+from qdeck_backends.azure_batch.wire import Json
+from qdeck_store import units
+from qdeck_store.records import Node, Pool
+from qdeck_store.states import NodeState
+
+POOL_FIELDS = (
+    "id,state,allocationState,vmSize,virtualMachineConfiguration,resizeErrors,currentDedicatedNodes,"
+    "currentLowPriorityNodes,targetDedicatedNodes,targetLowPriorityNodes,enableAutoScale,autoScaleFormula,"
+    "autoScaleRun,enableInterNodeCommunication,taskSlotsPerNode,networkConfiguration,mountConfiguration,"
+    "applicationPackageReferences,userAccounts,metadata"
+)
+NODE_FIELDS = "id,state,schedulingState,stateTransitionTime,runningTaskSlotsCount,isDedicated,startTaskInfo,errors"
+
+PRICE, MEMORY = "qdeck-price-per-hour", "qdeck-node-memory"
+
+_NODE_STATES = {
+    **dict.fromkeys(("creating", "starting", "waitingforstarttask", "rebooting"), NodeState.STARTING),
+    **dict.fromkeys(("reimaging", "upgradingos"), NodeState.STARTING),
+    **dict.fromkeys(("offline", "leavingpool", "deallocating", "deallocated"), NodeState.DRAINED),
+    **dict.fromkeys(("unusable", "starttaskfailed", "preempted"), NodeState.DOWN),
+}
+
+
+class PoolView(NamedTuple):
+    """A pool's JSON, with the facts that take some digging."""
+
+    json: Json
+    settings: Settings
+
+    @property
+    def id(self) -> str:
+        return str(self.json["id"])
+
+    @property
+    def state(self) -> str:
+        """`steady`, `resizing`, `stopping` or `deleting`."""
+        state = self.json["state"].lower()
+        return str(self.json.get("allocationState", state).lower() if state == "active" else state)
+
+    @property
+    def slots_per_node(self) -> int:
+        return int(self.json.get("taskSlotsPerNode", 1))
+
+    @property
+    def is_windows(self) -> bool:
+        machine = self.json.get("virtualMachineConfiguration")
+        return machine is None or "windows" in machine["nodeAgentSKUId"].lower()
+
+    @property
+    def node_memory(self) -> int | None:
+        stated = self._stated(MEMORY)
+        known = sizes.cores_and_memory(self.json.get("vmSize", ""))[1]
+        return int(stated) if stated else known or self.settings.node_memory
+
+    @property
+    def price(self) -> float | None:
+        return self._stated(PRICE) or self.settings.price_per_hour
+
+    @property
+    def share_mount(self) -> str | None:
+        """Where nodes have the cluster's file share: a folder under their mounts, or a drive letter."""
+        for mount in self.json.get("mountConfiguration", ()):
+            share = mount.get("azureFileShareConfiguration")
+            if share and share["azureFileUrl"].rstrip("/").lower() == (self.settings.share_url or "").lower():
+                return str(share["relativeMountPath"])
+        return None
+
+    def nodes(self, which: str) -> tuple[int, int]:
+        """The `current` or `target` numbers of dedicated and Spot nodes."""
+        return self.json.get(f"{which}DedicatedNodes", 0), self.json.get(f"{which}LowPriorityNodes", 0)
+
+    def allocation_problems(self) -> list[str]:
+        problems = [
+            "The last resize was stopped before it reached its target."
+            if error.get("code") == "ResizeStopped"
+            else f"Resize failed: {wire.describe(error)}."
+            for error in self.json.get("resizeErrors", ())
+        ]
+        if error := self.json.get("autoScaleRun", {}).get("error"):
+            problems.append(f"Autoscale failed: {wire.describe(error)}.")
+        return problems
+
+    def obstacle(self, slots: int, instances: int | None) -> str | None:
+        """Why the pool can never run a task of these slots, or a multi-instance task; Batch would let it wait."""
+        if self.state == "deleting":
+            return f"pool {self.id} is being deleted"
+        if instances and not self.json.get("enableInterNodeCommunication"):
+            return f"a communicating job needs a pool made with inter_node = true, and {self.id} was not"
+        if instances and self.slots_per_node != 1:
+            return f"a communicating job needs a pool with slots_per_node = 1, and {self.id} has {self.slots_per_node}"
+        if slots > self.slots_per_node:
+            return (
+                f"a task needs {slots} slots on one node, and pool {self.id} has slots_per_node = {self.slots_per_node}"
+            )
+        return None
+
+    def _stated(self, name: str) -> float | None:
+        with suppress(KeyError, ValueError):
+            if 0 < (value := float(wire.metadata(self.json)[name])) < 2**62:
+                return value
+        return None
+
+
+def node_problem(node: Json, start_output: str | None) -> str | None:
+    state, start = node["state"].lower(), node.get("startTaskInfo", {})
+    if state == "starttaskfailed":
+        code = start.get("exitCode")
+        how = f"exit code {code}" if code else wire.describe(start.get("failureInfo", {}))
+        return f"the start task failed ({how})" + (f": {start_output}" if start_output else "")
+    if errors := node.get("errors"):
+        return "; ".join(map(wire.describe, errors))
+    return {"preempted": "Azure took this Spot node back", "unusable": "Batch gave no cause"}.get(state)
+
+
+def node_record(pool: PoolView, node: Json, start_output: str | None = None) -> Node:
+    native, total = node["state"].lower(), pool.slots_per_node
+    used = node.get("runningTaskSlotsCount", None if native == "running" else 0)
+    state, free = _NODE_STATES.get(native, NodeState.UNKNOWN), 0
+    if native in ("idle", "running"):
+        if node.get("schedulingState", "").lower() == "disabled":
+            state = NodeState.DRAINED
+        elif used is not None:
+            state, free = NodeState.of_load(used, total), max(0, total - used)
+    return Node(
+        name=node["id"],
+        state=state,
+        slots_total=total,
+        slots_used=used,
+        slots_free=free,
+        memory_total=pool.node_memory,
+        pools=(pool.id,),
+        native_state=native,
+        reason=node_problem(node, start_output),
+    )
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _broken_nodes(nodes: list[Node]) -> list[str]:
+    causes = Counter(
+        node.reason if node.native_state == "starttaskfailed" else f"unusable: {node.reason}"
+        for node in nodes
+        if node.native_state in ("starttaskfailed", "unusable")
+    )
+    return [f"{counted(count, 'node')} billed but taking no work; {cause}" for cause, count in causes.items()]
+
+
+def _idle_nodes(pool: PoolView, nodes: list[Json], now: float) -> list[str]:
+    spans = [
+        now - (wire.timestamp(node.get("stateTransitionTime")) or now)
+        for node in nodes
+        if node["state"].lower() in ("idle", "offline")
+    ]
+    if not (spans := [span for span in spans if span >= pool.settings.idle_warning]):
+        return []
+    warning = f"{counted(len(spans), 'node')} idle for up to {_roughly(max(spans))}"
+    if pool.price:
+        so_far = pool.price * sum(spans) / 3600
+        warning += f", costing {pool.price * len(spans):,.2f} an hour ({so_far:,.2f} so far)"
+    return [f"{warning}."]
+
+
+def _roughly(seconds: float) -> str:
+    return units.format_duration(seconds if seconds < 60 else seconds // 60 * 60)
+
+
+def _details(pool: PoolView, nodes: list[Node]) -> tuple[tuple[str, str], ...]:
+    data, current, target = pool.json, pool.nodes("current"), pool.nodes("target")
+    image = data.get("virtualMachineConfiguration", {}).get("imageReference", {})
+    states = Counter(node.native_state for node in nodes)
+    packages = [
+        ":".join(filter(None, [package["applicationId"].rpartition("/")[2], package.get("version")]))
+        for package in data.get("applicationPackageReferences", ())
+    ]
+    facts = {
+        "VM size": data.get("vmSize"),
+        "Image": ":".join(image[part] for part in ("publisher", "offer", "sku") if part in image),
+        "Dedicated": f"{current[0]} of {target[0]}",
+        "Spot": f"{current[1]} of {target[1]}",
+        "Node states": ", ".join(f"{count} {state}" for state, count in states.most_common()),
+        "Slots per node": str(pool.slots_per_node),
+        "Inter-node": "on" if data.get("enableInterNodeCommunication") else "off",
+        "Autoscale": data.get("autoScaleFormula") if data.get("enableAutoScale") else "off",
+        "Packages": ", ".join(packages),
+        "Share mounted at": pool.share_mount,
+        "Cost an hour": pool.price and f"{pool.price * sum(current):,.2f}",
+    }
+    return tuple((label, text) for label, text in facts.items() if text)
+
+
+def pool_record(pool: PoolView, listed: list[Json], nodes: list[Node], now: float) -> Pool:
+    used = [node.slots_used for node in nodes if node.slots_used is not None]
+    return Pool(
+        name=pool.id,
+        state=pool.state,
+        slots_total=len(nodes) * pool.slots_per_node,
+        slots_used=sum(used) if len(used) == len(nodes) else None,
+        slots_free=sum(node.slots_free or 0 for node in nodes),
+        nodes=sum(pool.nodes("current")),
+        target_nodes=sum(pool.nodes("target")),
+        warnings=(*pool.allocation_problems(), *_broken_nodes(nodes), *_idle_nodes(pool, listed, now)),
+        details=_details(pool, nodes),
+    )

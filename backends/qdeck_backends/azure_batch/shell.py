@@ -1,0 +1,140 @@
+"""A shell on a Linux node, as a user that exists only while the shell does."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+
+import asyncssh
+
+from qdeck_backends.azure_batch import wire
+from qdeck_backends.azure_batch.listing import understood
+from qdeck_backends.azure_batch.logs import read_file
+from qdeck_backends.azure_batch.new_pool import HOST_KEYS, PUBLISH_HOST_KEYS
+from qdeck_backends.azure_batch.pools import PoolView
+from qdeck_backends.azure_batch.service import Declined, Service
+from qdeck_backends.transport.base import Window
+from qdeck_store.errors import QdeckError, Refused, Unreachable
+from qdeck_store.text import one_line
+
+# Should the daemon die with a shell open, Batch removes the user after this long.
+USER_LIFETIME = 12 * 3600
+# A new user takes a few seconds to reach the node.
+_LOGIN_PAUSES = (1, 2, 3, 5, 8)
+
+log = logging.getLogger(__name__)
+
+
+class NodeShell:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes], undo: Callable[[], Awaitable[None]]) -> None:
+        self._process = process
+        self._undo = undo
+
+    async def read(self) -> bytes:
+        try:
+            return await self._process.stdout.read(65536)
+        except (asyncssh.Error, OSError):
+            return b""
+
+    async def write(self, data: bytes) -> None:
+        if not self._process.is_closing():
+            self._process.stdin.write(data)
+
+    def resize(self, columns: int, rows: int) -> None:
+        if not self._process.is_closing():
+            self._process.change_terminal_size(columns, rows)
+
+    async def wait(self) -> int:
+        await self._process.wait_closed()
+        await self.close()
+        if (status := self._process.returncode) is None:
+            raise Unreachable("The connection to the node was lost.")
+        return status if status >= 0 else 128 - status
+
+    async def close(self) -> None:
+        await self._undo()
+
+
+async def open_shell(service: Service, pool: PoolView, node: str, window: Window) -> NodeShell:
+    if pool.is_windows:
+        raise Refused(f"Pool {pool.id} runs Windows, and qdeck opens shells only on Linux nodes.")
+    endpoints = pool.json.get("networkConfiguration", {}).get("endpointConfiguration", {})
+    if not any(endpoint.get("backendPort") == 22 for endpoint in endpoints.get("inboundNATPools", ())):
+        raise Refused(f"Pool {pool.id} has no SSH endpoint; only a new pool can get one, with ssh_from.")
+    path = wire.path("pools", pool.id, "nodes", node)
+    host_keys = await _host_keys(service, path)
+    with understood():
+        found = await service.get(f"{path}/remoteloginsettings")
+        host, port = found["remoteLoginIPAddress"], found["remoteLoginPort"]
+    name, key = f"qdeck-{secrets.token_hex(4)}", await asyncio.to_thread(_new_key)
+    user = {
+        "name": name,
+        "isAdmin": True,
+        "expiryTime": wire.format_time(service.now() + USER_LIFETIME),
+        "sshPublicKey": key.export_public_key().decode().strip(),
+    }
+    async with AsyncExitStack() as undo:
+        undo.push_async_callback(_remove_user, service, f"{path}/users/{name}")
+        await service.request("POST", f"{path}/users", user)
+        try:
+            connection = await _connect(host, port, name, key, host_keys, pool.settings.timeout)
+            undo.callback(connection.close)
+            size = (window.columns, window.rows)
+            process = await connection.create_process(term_type=window.term, term_size=size, encoding=None)
+        except asyncssh.HostKeyNotVerifiable:
+            raise Refused(f"The host at {host}:{port} doesn't have the key of node {node}.") from None
+        except (asyncssh.Error, OSError) as error:
+            said = one_line(str(error)) or "timed out"
+            raise Refused(f"Can't log in at {host}:{port} ({said}); is this machine in the pool's ssh_from?") from None
+        return NodeShell(process, undo.pop_all().aclose)
+
+
+def _new_key() -> asyncssh.SSHKey:
+    # RSA is the one kind that Azure takes everywhere.
+    return asyncssh.generate_private_key("ssh-rsa", key_size=2048)
+
+
+async def _host_keys(service: Service, node_path: str) -> list[asyncssh.SSHKey]:
+    """Nodes come and go with new keys, so they are read through Batch, which is already trusted."""
+    try:
+        listed = await read_file(service, f"{node_path}/files/startup/wd/{HOST_KEYS}", 0, 65536)
+        if keys := list(asyncssh.load_public_keys([line for line in listed.data.splitlines() if line.strip()])):
+            return keys
+    except Declined as refusal:
+        if refusal.status != 404:
+            raise
+    except asyncssh.KeyImportError:
+        pass
+    raise Refused(f"The node's host key can't be checked: its start task must run `{PUBLISH_HOST_KEYS}`.")
+
+
+async def _connect(
+    host: str, port: int, user: str, key: asyncssh.SSHKey, host_keys: list[asyncssh.SSHKey], timeout: float
+) -> asyncssh.SSHClientConnection:
+    pauses = iter(_LOGIN_PAUSES)
+    while True:
+        try:
+            return await asyncssh.connect(
+                host,
+                port,
+                username=user,
+                client_keys=[key],
+                known_hosts=(host_keys, [], []),
+                config=None,
+                agent_path=None,
+                preferred_auth="publickey",
+                connect_timeout=timeout,
+                keepalive_interval=30,
+            )
+        except asyncssh.PermissionDenied:
+            if (pause := next(pauses, None)) is None:
+                raise
+            await asyncio.sleep(pause)
+
+
+async def _remove_user(service: Service, path: str) -> None:
+    try:
+        await service.request("DELETE", path, repeatable=True)
+    except QdeckError as error:
+        log.info("%s was not removed, and will expire: %s", path, error)

@@ -1,0 +1,121 @@
+"""Keys and Entra ID. Every endpoint here, the token's included, is the stand-in on loopback."""
+
+import json
+import logging
+import os
+
+import pytest
+
+from qdeck_store.errors import NeedsLogin, Refused, UsageError
+from tests.backends.azure_batch.driver import make_backend, table
+from tests.backends.azure_batch.standin import StandIn
+from tests.backends.azure_batch.standin.state import new_key
+
+
+def typing(*answers):
+    """Answers prompts in turn; a prompt too many fails the test."""
+    left = list(answers)
+
+    async def ask(prompt):
+        assert prompt.secret
+        return left.pop(0)
+
+    return ask
+
+
+@pytest.fixture
+def secure(tmp_path):
+    with StandIn(tmp_path / "secure", tls=True) as running:
+        yield running
+
+
+async def test_without_a_keyring_keys_are_held_in_memory_until_logout(service, connect):
+    cloud, account = connect(table(service)), service.account
+    with pytest.raises(NeedsLogin, match=r"no Batch key in \$TEST_BATCH_KEY.*qdeck login cloud"):
+        await cloud.backend.survey()
+    assert service.account.requests == []
+    said = await cloud.backend.login(typing(f" {account.key}\r\n", f'"{account.storage_key}"'))
+    assert said.count("daemon's memory") == 2
+    # A reload of the config makes a new backend.
+    assert (await connect(table(service)).backend.measure_scratch([], []))[0].bytes_used == 0
+    assert await cloud.listing() == {}
+    await cloud.backend.logout()
+    with pytest.raises(NeedsLogin):
+        await cloud.listing()
+
+
+async def test_a_regenerated_key_needs_a_login_and_then_works(cloud, service, caplog):
+    caplog.set_level(logging.DEBUG)
+    old, service.account.key = service.account.key, new_key()
+    with pytest.raises(NeedsLogin, match="rejected") as failure:
+        await cloud.listing()
+    said = await cloud.backend.login(typing(service.account.key))
+    assert "Storage key in $TEST_STORAGE_KEY" in said
+    assert await cloud.listing() == {}
+    assert not any(key in f"{failure.value} {said} {caplog.text}" for key in (old, service.account.key))
+
+
+@pytest.mark.parametrize("wrong", [new_key(), "not a key!", "pässword"], ids=["other", "words", "accent"])
+async def test_a_wrong_key_replaces_nothing_and_is_not_repeated(service, connect, wrong):
+    cloud = connect(table(service))
+    assert "Without a Storage key" in await cloud.backend.login(typing(service.account.key, ""))
+    for answers, title in (([wrong], "Batch key"), (["", wrong], "Storage key")):
+        with pytest.raises(Refused, match=title) as failure:
+            await cloud.backend.login(typing(*answers))
+        assert wrong not in str(failure.value)
+    assert await cloud.listing() == {}
+
+
+async def test_a_wrong_storage_key_spoils_only_the_share(cloud, service, work):
+    service.account.storage_key = new_key()
+    (row,) = await cloud.backend.measure_scratch([], [])
+    assert row.bytes_used is None
+    assert "qdeck login cloud" in row.error
+    assert await cloud.listing() == {}
+    assert [check.ok for check in await cloud.backend.checks() if check.name == "file share"] == [False]
+
+
+async def test_a_service_principal_opens_the_account_and_the_shares_files(secure, connect):
+    secure.add_pool("work")
+    entra = {"tenant_id": "tenant", "client_id": "client", "authority": secure.authority}
+    cloud = connect(table(secure, ca_file=str(secure.ca_file), pool="work", **entra))
+    with pytest.raises(Refused, match="AADSTS7000215") as failure:
+        await cloud.backend.login(typing("mistyped"))
+    assert "mistyped" not in str(failure.value)
+    await cloud.backend.login(typing(secure.account.client_secret, ""))
+    await cloud.backend.survey()
+    (cloud.origin / "data").write_text("by token")
+    assert await cloud.run("cat", "data", upload="data") == "by token"
+
+
+async def test_the_azure_clis_sign_in_is_used(secure, connect, tmp_path, monkeypatch):
+    token = tmp_path / "token.json"
+    (az := tmp_path / "az").write_text(f"#!/bin/sh\ncat {token} || echo \"Please run 'az login'\" >&2\ntest -e {token}")
+    az.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    cloud = connect(table(secure, ca_file=str(secure.ca_file), auth="azure-cli", share_url=None))
+    with pytest.raises(NeedsLogin, match="az login"):
+        await cloud.listing()
+    secure.account.tokens.add("granted")
+    token.write_text(json.dumps({"accessToken": "granted", "expires_on": 4_000_000_000}))
+    assert await cloud.backend.login(typing()) == "Using the Azure CLI's sign-in."
+    assert await cloud.listing() == {}
+
+
+@pytest.mark.parametrize(
+    ("settings", "naming"),
+    [
+        ({"url": "http://batch.invalid"}, "url: .*loopback"),
+        ({"url": "https://"}, "url: "),
+        ({"share_url": "https://files.invalid"}, "share_url: .*share's name"),
+        ({"share_url": "https://files.invalid/jobs?sig=SECRET"}, "share_url: leave out"),
+        ({"batch_key_env": "SECRET+/=="}, "batch_key_env: .*name"),
+        ({"auth": "service-principal"}, "tenant_id and client_id"),
+        ({"auth": "azure-cli", "url": "http://127.0.0.1:1"}, "https"),
+        ({"host": "login"}, "host: "),
+    ],
+)
+def test_a_config_that_cannot_work_is_refused_before_any_request(settings, naming):
+    with pytest.raises(UsageError, match=naming) as failure:
+        make_backend({"scheduler": "azure-batch", "url": "batch.invalid", **settings})
+    assert "SECRET" not in str(failure.value)

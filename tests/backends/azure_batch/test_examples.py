@@ -1,0 +1,63 @@
+"""The pool files in examples/azure make working pools. The packages hold models of the installers."""
+
+from pathlib import Path
+
+import pytest
+
+from qdeck_store.tomlfile import read_toml
+from tests.backends.azure_batch.driver import table
+
+EXAMPLES = Path(__file__).parents[3] / "examples/azure"
+MPM = r"""#!/bin/sh
+source=$(printf %s "${2#--source=}" | tr '\\' /) root=$(printf %s "${3#--destination=}" | tr '\\' /)
+mkdir -p "$root" && cp -R "$source/." "$root"
+"""
+MATLAB_POOLS = ["matlab-pool.toml", "matlab-windows-pool.toml"]
+
+
+def package(service, name, version, programs):
+    folder = service.account.packages[name, version] = service.account.root / "packages" / name
+    for path, text in programs.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+        (folder / path).chmod(0o755)
+
+
+def add_matlab(service, *products):
+    files = {f"products/bin/{name}": "#!/bin/sh\necho worker\n" for name in products}
+    package(service, "matlab", "R2025a", {"mpm": MPM, "mpm.exe": MPM, **files})
+    package(service, "msmpi", "10", {"msmpisetup.exe": "#!/bin/sh\n"})
+
+
+def test_every_example_is_tested():
+    assert sorted(path.name for path in EXAMPLES.iterdir()) == [*MATLAB_POOLS, "pool.toml"]
+
+
+async def test_the_general_pool(cloud):
+    await cloud.operate("create", "work", **read_toml(EXAMPLES / "pool.toml"))
+    assert (await cloud.settled("work")).slots_free == 12
+    assert await cloud.run("sh", "-c", 'ls "$AZ_BATCH_NODE_SHARED_DIR/tools"') == "installed\n"
+
+
+@pytest.mark.parametrize("name", MATLAB_POOLS)
+async def test_a_matlab_pool_installs_from_its_packages(cloud, service, connect, name):
+    add_matlab(service, "worker", "worker.bat", "mw_mpiexec")
+    cloud = connect(table(service, pool="work", resource_id="/subscriptions/s/batchAccounts/standin"))
+    await cloud.backend.survey()
+    await cloud.operate("create", "work", **read_toml(EXAMPLES / name))
+    pool = await cloud.settled("work")
+    assert (pool.slots_free, pool.warnings) == (2, ())
+    package_id = service.account.pool("work").view["applicationPackageReferences"][0]["applicationId"]
+    assert package_id == "/subscriptions/s/batchAccounts/standin/applications/matlab"
+    on_windows = ["%AZ_BATCH_NODE_SHARED_DIR%/matlab/bin/worker.bat"]
+    command = on_windows if "windows" in name else ["sh", "-c", '"$AZ_BATCH_NODE_SHARED_DIR/matlab/bin/worker"']
+    assert await cloud.run(*command) == "worker\n"
+
+
+@pytest.mark.parametrize("name", MATLAB_POOLS)
+async def test_an_installation_without_workers_takes_no_work(cloud, service, name):
+    add_matlab(service, "matlab")
+    await cloud.operate("create", "work", **read_toml(EXAMPLES / name))
+    pool = await cloud.settled("work")
+    assert pool.slots_free == 0
+    assert "bin/worker" in pool.warnings[0]

@@ -1,0 +1,79 @@
+"""Jobs that span nodes, and Windows pools."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qdeck_backends.azure_batch import windows
+from qdeck_store.errors import UsageError
+from tests.backends.azure_batch.standin.image import cmd
+
+AWKWARD = ["", "two words", 'say "hi"', "back\\slash\\", 'a\\"b', "%PATH%", "!x!", "a&b|c>d<e", "^(é)", '" & echo x']
+
+
+@pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs MPI")
+async def test_mpi_ranks_span_the_nodes_of_a_multi_instance_task(cloud, service):
+    await cloud.operate("create", "work", nodes=2, inter_node=True)
+    rank = 'echo "${PMI_RANK:-$OMPI_COMM_WORLD_RANK} of $QDECK_SLOTS"'
+    output = await cloud.run("sh", "-c", rank, parallel="mpi", nodes=2, per_node=2)
+    assert sorted(output.splitlines()) == [f"{number} of 4" for number in range(4)]
+
+
+async def test_a_communicating_job_waits_for_all_its_nodes(cloud):
+    await cloud.operate("create", "work", nodes=1, inter_node=True)
+    await cloud.settled("work")
+    job = await cloud.submit("hello", parallel="mpi", slots=2, options={"mpiexec": 'echo "$AZ_BATCH_HOST_LIST"'})
+    assert (job.nodes, job.slots) == (2, 2)
+    assert "needs 2 working nodes, and pool work has 1" in (await cloud.backend.explain(job)).summary
+    await cloud.operate("resize", "work", nodes=2)
+    assert await cloud.log(await cloud.reaches(job, "succeeded")) == "127.0.1.2,127.0.1.3 hello\n"
+
+
+async def test_shards_get_their_numbers_and_variables_and_one_failure_fails_the_job(cloud):
+    await cloud.operate("create", "work", nodes=2, inter_node=True)
+    keys = {"parallel": "shards", "nodes": 2, "pass_env": ["WORD"], "environ": {"WORD": "it's\n$x"}}
+    output = await cloud.run("sh", "-c", 'echo "$QDECK_SHARD/$QDECK_SHARDS" $WORD', **keys)
+    assert sorted(output.splitlines()) == ["0/2 it's $x", "1/2 it's $x"]
+    job = await cloud.reaches(await cloud.sh('[ "$QDECK_SHARD" = 0 ] || exit 3; exec sleep 600', **keys))
+    assert (job.state, job.exit_code) == ("failed", 3)
+
+
+@given(st.lists(st.text(st.sampled_from('ab \t"\\%^&|<>()!é=;,') | st.just("P"), max_size=12), max_size=5))
+def test_any_arguments_survive_cmd_and_the_c_runtime(words):
+    line = windows.command_line(
+        [windows.change_folder("S", "a & b"), windows.command(["my app.exe", *words])], "command"
+    )
+    assert cmd.parse(line, {"P": "expanded", "a": "too"}) == [["cd", "/d", "S:\\a & b"], ["my app.exe", *words]]
+
+
+async def test_an_array_runs_on_a_windows_pool(cloud):
+    await cloud.operate("create", "work", image="windows", nodes=1)
+    show = "import json, os, sys\nprint(json.dumps([os.environ['QDECK_TASK_ID'], os.environ['X'], sys.argv[1:]]))"
+    (program := cloud.origin / "show.exe").write_text(f"#!{sys.executable}\n{show}")
+    output = await cloud.run("./show.exe", *AWKWARD, upload=program.name, array="4", env={"X": "%a%&"})
+    assert json.loads(output) == ["4", "%a%&", AWKWARD]
+
+
+async def test_ms_mpi_is_started_on_every_windows_node(cloud):
+    await cloud.operate("create", "work", image="windows", nodes=2, inter_node=True)
+    output = await cloud.run("printenv", "PMI_RANK", parallel="mpi", nodes=2, per_node=2)
+    assert sorted(output.split()) == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("command", "keys", "naming"),
+    [
+        (["app", "two\nlines"], {}, "command: .*line break"),
+        (["app", "x" * 9000], {}, "command: .*8,191"),
+        (["run.bat", "a&b"], {}, "command: a batch file"),
+        (["app"], {"scratch": {"copy_out": ["x"]}}, "scratch: .*Linux"),
+    ],
+)
+async def test_what_windows_cannot_do_is_refused(cloud, service, command, keys, naming):
+    service.add_pool("work", nodes=0, windows=True)
+    with pytest.raises(UsageError, match=naming):
+        await cloud.plan(*command, **keys)
