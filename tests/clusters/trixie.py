@@ -25,7 +25,10 @@ def download(name, packages):
             "Dir::State::Status": write(folder / "status", ""),
             "Dir::Cache": folder,
         }
-        options = [f"-o{key}={value}" for key, value in settings.items()]
+        # Container images empty the system's package cache after each update, which would break an install in progress.
+        no_hooks = "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
+        options = ["-c", write(folder / "apt.conf", no_hooks)]
+        options += [f"-o{key}={value}" for key, value in settings.items()]
         apt(*options, "update")
         apt(*options, "install", "-y", "--download-only", "--no-install-recommends", *packages)
         shutil.rmtree(folder / "lists")

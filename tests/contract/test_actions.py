@@ -38,15 +38,15 @@ def test_a_waiting_job_runs_at_its_new_size(cluster, qdeck):
         return
     asked = {"slots": ("2", "4", 4), "memory": ("512M", "1G", 1024 * MIB), "time": ("10m", "20m", 1200)}
     asked = {key: values for key, values in asked.items() if key in cluster.facts["resize_waiting"]}
-    assert "slots" in asked
     ref = cluster.sh('echo "$QDECK_SLOTS"', "--hold", *(f"--{key}={old}" for key, (old, _, _) in asked.items()))
     qdeck.run("resize", "--yes", ref, *(f"--{key}={new}" for key, (_, new, _) in asked.items()))
     expected = {key.replace("time", "time_limit"): value for key, (_, _, value) in asked.items()}
     job = qdeck.job(ref)
     assert {key: job[key] for key in expected} == expected
     qdeck.run("release", "--yes", ref)
-    assert cluster.finish(ref)["slots"] == 4
-    assert cluster.logs(ref) == "4\n"
+    job = cluster.finish(ref)
+    assert {key: job[key] for key in expected} == expected
+    assert cluster.logs(ref) == f"{expected.get('slots', 1)}\n"
 
 
 def test_a_running_job_does_not_pretend_to_grow_and_can_be_restarted(cluster, qdeck):

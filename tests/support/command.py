@@ -31,6 +31,7 @@ class Qdeck:
         self.cwd.mkdir()
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("QDECK_")}
         self.env = inherited | {"QDECK_HOME": str(self.home), "HOME": str(self.root)}
+        self.env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"  # never the developer's own
         self.submitted = []
         self._terminals = []
 
