@@ -177,6 +177,14 @@ class Client:
     def remove_cluster(self, name: str) -> None:
         self.call("remove_cluster", name=name)
 
+    def check_store(self) -> Check:
+        """A damaged store is set aside, and the daemon starts again on a new one."""
+        check = Check(*self.call("check_store"))
+        if not check.ok:
+            self.stop()
+            self.start()
+        return check
+
     def doctor(self, cluster: str, *, run_jobs: bool = False, progress: OnProgress | None = None) -> list[Check]:
         return [Check(*each) for each in self.call("doctor", progress, cluster=cluster, run_jobs=run_jobs)]
 

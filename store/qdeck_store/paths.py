@@ -54,6 +54,14 @@ class Paths:
         """A folder for one backend's own files."""
         return self.state / "clusters" / cluster
 
+    def config_signature(self) -> str:
+        """Changes whenever the config file does."""
+        try:
+            status = self.config.stat()
+        except OSError:
+            return "none"
+        return f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}"
+
     def daemon_is_running(self) -> bool:
         try:
             with self.lock.open("rb") as file:

@@ -19,6 +19,7 @@ from qdeck_store.states import LIVE, Health, State
 from qdeck_store.text import storable
 
 DAEMON_DOWN = "The daemon is not running."
+OVERDUE = "A poll is overdue."
 
 _profile = lru_cache(maxsize=128)(Profile.from_json)
 
@@ -61,7 +62,7 @@ class Reader:
             if health in (Health.OK, Health.CONNECTING) and not running:
                 health, error = Health.STALE, DAEMON_DOWN
             elif health == Health.OK and time.time() > fresh_until:
-                health, error = Health.STALE, "A poll is overdue."
+                health, error = Health.STALE, OVERDUE
             read_only, is_default, poll_rate, request_rate, profile = rest
             status = (
                 name,
@@ -98,14 +99,15 @@ class Reader:
         self, cluster: str | None = None, states: Collection[State] = LIVE, *, unfold: bool = False
     ) -> Iterator[Job]:
         """Jobs in these states, oldest first. `unfold` gives each array's tasks in its place."""
-        where = f"state IN ({rows.placeholders(len(states))}) AND (? IS NULL OR cluster = ?)"
-        parameters = (*states, cluster, cluster)
-        only_live = LIVE.issuperset(states)
-        top = rows.ON_BOARD if only_live else "parent_uid IS NULL"
+        wanted = f"state IN {rows.sql_states(states)}"
+        top = (rows.ON_BOARD if LIVE.issuperset(states) else "parent_uid IS NULL") + " AND (?1 IS NULL OR cluster = ?1)"
         if not unfold:
-            return self.select_jobs(f"{top} AND {where} ORDER BY +uid", parameters)
-        scope = "archived = 0 AND " if only_live else ""
-        return self.select_jobs(f"{scope}tasks IS NULL AND {where} ORDER BY uid", parameters)
+            return self.select_jobs(f"{top} AND {wanted} ORDER BY +uid", (cluster,))
+        plain = f"SELECT uid FROM jobs WHERE {top} AND {wanted} AND tasks IS NULL"
+        arrays = f"SELECT uid FROM jobs WHERE {top} AND tasks NOT NULL"
+        tasks = f"SELECT uid FROM jobs WHERE parent_uid IN ({arrays}) AND {wanted}"
+        order = "coalesce(parent_uid, uid), CAST(task_id AS INTEGER), uid"
+        return self.select_jobs(f"uid IN ({plain} UNION ALL {tasks}) ORDER BY {order}", (cluster,))
 
     def job(self, uid: int) -> Job | None:
         return next(self.select_jobs("uid = ?", (uid,)), None)

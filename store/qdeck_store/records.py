@@ -53,6 +53,7 @@ class Job(NamedTuple):
     cluster: str = ""
     parent_uid: int | None = None
     tasks: dict[str, int] | None = None
+    # When it was first seen to have left the queue, and when qdeck asked for it to be killed.
     left_at: float | None = None
     killed_at: float | None = None
 
@@ -64,7 +65,7 @@ class Job(NamedTuple):
         """Run time so far, derived so that a running job's record doesn't change at each poll."""
         if self.started_at is None:
             return None
-        end = self.ended_at or self.left_at or (None if self.state.is_final else now)
+        end = self.ended_at or (None if self.state.is_final else self.left_at or now)
         return None if end is None else max(0.0, end - self.started_at)
 
 

@@ -1,7 +1,7 @@
 """Records to table rows and back."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,8 +13,10 @@ NODE_COLUMNS = ", ".join(Node._fields)
 POOL_COLUMNS = ", ".join(Pool._fields)
 SCRATCH_COLUMNS = ", ".join(Scratch._fields)
 
-# Spelt exactly as in the index, or SQLite won't use it.
+# Spelt exactly as in the indexes, or SQLite won't use them.
 ON_BOARD = "archived = 0 AND parent_uid IS NULL"
+ARCHIVED = "archived = 1"
+END_TIME = "coalesce(ended_at, left_at)"
 
 _STATES = {state.value: state for state in State}
 _TASKS = Job._fields.index("tasks")
@@ -30,7 +32,13 @@ def job_from_row(row: Sequence[Any]) -> Job:
 
 def job_to_row(job: Job) -> tuple[Any, ...]:
     # Plain str, because sqlite3 binds its subclasses several times slower.
-    return (job.id, str(job.state), *job[2:_TASKS], job.tasks and json.dumps(job.tasks), *job[_TASKS + 1 :])
+    return (
+        job.id,
+        str(job.state),
+        *job[2:_TASKS],
+        None if job.tasks is None else json.dumps(job.tasks),
+        *job[_TASKS + 1 :],
+    )
 
 
 def node_from_row(row: Sequence[Any]) -> Node:
@@ -59,3 +67,7 @@ def to_row(record: Node | Pool) -> tuple[Any, ...]:
 
 def placeholders(count: int) -> str:
     return ", ".join("?" * count)
+
+
+def sql_states(states: Iterable[State]) -> str:
+    return "(" + ", ".join(sorted(f"'{State(state)}'" for state in states)) + ")"

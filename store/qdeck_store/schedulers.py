@@ -14,6 +14,8 @@ BUILT_IN = {
 }
 # The scheduler that needs no cluster, and so is there without a config file.
 FALLBACK = "local"
+# Reached by address, so not worth loading to look for on a host.
+NEEDS_URL = ("yarn", "azure-batch")
 
 _ALIASES = {
     **dict.fromkeys(("sge", "uge", "soge", "ogs", "grid-engine"), "gridengine"),

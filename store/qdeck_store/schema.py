@@ -15,7 +15,8 @@ MIGRATIONS = (
         poll_rate REAL, request_rate REAL, profile TEXT NOT NULL
     ) WITHOUT ROWID;
 
-    -- Live jobs and history. A job leaves the board (archived = 1) some time after it ends.
+    -- Live jobs and history. A job leaves the board (archived = 1) some time after it ends;
+    -- tasks go with their array, and are never marked themselves.
     CREATE TABLE jobs (
         uid INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT NOT NULL, id TEXT NOT NULL,
         archived INTEGER NOT NULL DEFAULT 0, parent_uid INTEGER, state TEXT NOT NULL,
@@ -29,6 +30,14 @@ MIGRATIONS = (
     CREATE INDEX jobs_by_id ON jobs (id, cluster);
     CREATE INDEX jobs_by_parent ON jobs (parent_uid, state) WHERE parent_uid IS NOT NULL;
     CREATE INDEX jobs_on_board ON jobs (state, cluster) WHERE archived = 0 AND parent_uid IS NULL;
+    CREATE INDEX jobs_archived ON jobs (coalesce(ended_at, left_at)) WHERE archived = 1;
+    -- The dashboard's default order. It covers what the board is sorted and searched by.
+    CREATE INDEX jobs_live_first ON jobs (
+        uid - (state IN ('failed', 'cancelled', 'ended', 'succeeded')) * 1000000000000, state, name, id, user, queue,
+        cluster, slots, memory, submitted_at, started_at, ended_at, left_at, tasks, archived, parent_uid
+    ) WHERE archived = 0 AND parent_uid IS NULL;
+    CREATE INDEX jobs_by_end ON jobs (coalesce(ended_at, left_at, 0))
+        WHERE parent_uid IS NULL AND state IN ('failed', 'cancelled', 'ended', 'succeeded');
 
     CREATE TABLE state_changes (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, job_uid INTEGER NOT NULL, at REAL NOT NULL,

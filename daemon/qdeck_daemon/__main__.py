@@ -1,0 +1,103 @@
+"""The daemon's process: `python -m qdeck_daemon CONFIG STATE [--detach]`."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import sys
+import time
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+from typing import BinaryIO
+
+from qdeck_daemon import wire
+from qdeck_store.errors import QdeckError, StoreError
+from qdeck_store.paths import Paths, make_private
+from qdeck_store.units import MIB
+
+log = logging.getLogger("qdeck_daemon")
+
+
+def main(config: str, state: str, *flags: str) -> int:
+    paths = Paths(Path(config), Path(state))
+    detach = "--detach" in flags
+    # Leave the launcher a child that has already ended, and no terminal to be hung up on.
+    if detach and os.fork():
+        return 0
+    os.chdir("/")
+    try:
+        make_private(paths.state)
+        if (lock := _take_lock(paths)) is None:
+            if not detach:
+                raise QdeckError("The daemon is already running.")
+            _report({"result": "running"})
+            return 0
+        _start_logging(paths, to_terminal=not detach)
+        from qdeck_daemon.lifecycle import run_daemon
+
+        log.info("Started, pid %d", os.getpid())
+        asyncio.run(run_daemon(paths, _let_go if detach else lambda: None, lambda: _is_at(lock, paths.lock)))
+        log.info("Stopped")
+    except (QdeckError, OSError) as failure:
+        error = failure if isinstance(failure, QdeckError) else StoreError(f"The daemon can't start: {failure}.")
+        if detach:
+            _report(wire.error_message(error))
+        else:
+            print(f"qdeck: {error}", file=sys.stderr)
+        return error.exit_status
+    except Exception:
+        log.exception("Crashed")
+        raise
+    return 0
+
+
+def _take_lock(paths: Paths) -> BinaryIO | None:
+    # A raw descriptor that is never closed, so that the lock lasts until the process is really gone.
+    file = os.fdopen(os.open(paths.lock, os.O_RDWR | os.O_CREAT, 0o600), "rb", closefd=False)
+    # Readers hold the lock for an instant to see whether a daemon runs.
+    for _ in range(10):
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.02)
+        else:
+            return file
+    return None
+
+
+def _is_at(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+
+
+def _start_logging(paths: Paths, *, to_terminal: bool) -> None:
+    handlers: list[logging.Handler] = [
+        RotatingFileHandler(paths.log, maxBytes=2 * MIB, backupCount=3, encoding="utf-8", errors="backslashreplace")
+    ]
+    if to_terminal:
+        handlers.append(logging.StreamHandler())
+    # Libraries say more at lower levels, request headers and command lines included.
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
+    for package in ("qdeck_daemon", "qdeck_backends", "qdeck_store"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def _report(message: wire.Message) -> None:
+    os.write(sys.stdout.fileno(), wire.encode(message))
+
+
+def _let_go() -> None:
+    """Tell the launcher that the socket is ready, and release its pipes."""
+    _report({"result": "ready"})
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""What users ask a cluster to do, each confirmed by reading it back."""

@@ -1,0 +1,123 @@
+"""Kill, hold, release and clear."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from qdeck_backends.interface import Clears, Holds, Kills, Refusals
+from qdeck_backends.transport.base import Report
+from qdeck_daemon.actions.read_back import as_it_is_now, read_back, states_of
+from qdeck_daemon.fleet import Worker
+from qdeck_daemon.tracking.recording import chunks
+from qdeck_store.answers import ActionResult, Progress
+from qdeck_store.errors import NotConnected, QdeckError, Unreachable
+from qdeck_store.profile import Ability
+from qdeck_store.records import Job
+from qdeck_store.states import LIVE, State
+from qdeck_store.writing import jobs as stored_jobs
+
+DONE, FAILED, NOT_KNOWN = 0, 1, 3
+_BATCH = 500
+
+
+class Action(NamedTuple):
+    # Also the name of the backend's method.
+    verb: str
+    done: str
+    ability: Ability
+    protocol: type
+    # The states that it acts on; it has worked once the job is in none of them.
+    leaves: frozenset[State]
+
+    def applies_to(self, job: Job) -> bool:
+        return not self.leaves.isdisjoint(states_of(job))
+
+    def took_effect(self, job: Job) -> bool:
+        if self.verb == "hold":
+            # An array's running tasks may run on.
+            return State.HELD in states_of(job) and State.PENDING not in states_of(job)
+        return not self.applies_to(job)
+
+
+_QUEUED = LIVE - {State.FINISHING}
+ACTIONS = {
+    action.verb: action
+    for action in (
+        Action("kill", "killed", Ability.KILL, Kills, _QUEUED),
+        Action("hold", "held", Ability.HOLD, Holds, _QUEUED - {State.HELD}),
+        Action("release", "released", Ability.HOLD, Holds, frozenset({State.HELD})),
+        Action("clear", "cleared", Ability.CLEAR, Clears, frozenset({State.ERROR})),
+    )
+}
+
+
+async def act(worker: Worker, action: Action, jobs: Sequence[Job], report: Report) -> dict[int, ActionResult]:
+    """Gives a result for each job's uid."""
+    results: dict[int, ActionResult] = {}
+    try:
+        await worker.link.require(action.ability, action.protocol)
+        current = await as_it_is_now(worker, jobs)
+        if outdated := [job for job in current if not action.applies_to(job) and not job.state.is_final]:
+            # It may have been held or released by other means since the last poll.
+            await worker.link.ledger.look(outdated)
+            current = await worker.link.ledger.stored([job.uid for job in jobs])
+        results = {job.uid: _not_applicable(action, job) for job in current if not action.applies_to(job)}
+        for batch in chunks([job for job in current if action.applies_to(job)], _BATCH):
+            report(Progress(action.verb, len(results), len(jobs)))
+            results |= await _act_on_batch(worker, action, batch)
+            if len(batch) == _BATCH and all(results[job.uid].status == NOT_KNOWN for job in batch):
+                raise Unreachable("Not tried, as the jobs before it could not be read back.")
+    except QdeckError as error:
+        results = {job.uid: ActionResult(job.ref, FAILED, str(error)) for job in jobs} | results
+    return results
+
+
+async def _act_on_batch(worker: Worker, action: Action, batch: Sequence[Job]) -> dict[int, ActionResult]:
+    doubt = "the scheduler doesn't show it yet"
+    await _note_kill(worker, action, batch, time.time())
+    try:
+        refusals: Refusals = await getattr(worker.link.backend, action.verb)(batch)
+    except QdeckError as error:
+        await _note_kill(worker, action, batch, None)
+        if not isinstance(error, Unreachable) or isinstance(error, NotConnected):
+            raise
+        refusals, doubt = {}, str(error).rstrip(".")
+    refused = [job for job in batch if job.id in refusals]
+    await _note_kill(worker, action, refused, None)
+    seen = await read_back(worker, batch, lambda job: job.id in refusals or action.took_effect(job))
+    return {job.uid: _verdict(action, job, seen.get(job.uid), refusals.get(job.id), doubt) for job in batch}
+
+
+async def _note_kill(worker: Worker, action: Action, jobs: Sequence[Job], at: float | None) -> None:
+    """Noted before sending, so that a poll can't record the death as a failure first."""
+    if action.verb == "kill" and jobs:
+        async with worker.link.writer.transaction() as db:
+            await stored_jobs.mark_killed(db, [job.uid for job in jobs], at)
+
+
+def _not_applicable(action: Action, job: Job) -> ActionResult:
+    if action.verb == "hold" and action.took_effect(job):
+        return ActionResult(job.ref, DONE, "It is already held.")
+    if _QUEUED.isdisjoint(states_of(job)):
+        return ActionResult(job.ref, FAILED, f"It has already left the queue ({job.state}).")
+    return ActionResult(job.ref, FAILED, f"It is {job.state}, so there is nothing to {action.verb}.")
+
+
+def _verdict(action: Action, before: Job, after: Job | None, refusal: str | None, doubt: str) -> ActionResult:
+    if after and _ended_by_itself(action, after):
+        return ActionResult(before.ref, FAILED, f"It had already left the queue ({after.state}).")
+    if after and action.took_effect(after) and not (refusal and _QUEUED.isdisjoint(states_of(after))):
+        return ActionResult(before.ref, DONE, f"{action.done.capitalize()}.")
+    if refusal:
+        return ActionResult(before.ref, FAILED, refusal)
+    if after and action.verb == "clear":
+        return ActionResult(before.ref, FAILED, f"It is still in error: {after.reason or 'no reason is given.'}")
+    if after and action.verb == "hold" and State.PENDING not in states_of(after):
+        return ActionResult(before.ref, FAILED, f"It is {after.state}; a hold didn't stop it.")
+    return ActionResult(before.ref, NOT_KNOWN, f"It may not be {action.done}: {doubt}.")
+
+
+def _ended_by_itself(action: Action, job: Job) -> bool:
+    if action.verb == "kill":
+        return job.state.is_final and State.CANCELLED not in states_of(job) and job.state is not State.ENDED
+    return action.verb == "hold" and _QUEUED.isdisjoint(states_of(job))

@@ -1,0 +1,93 @@
+"""Checking a cluster end to end, with a remedy for each failure."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from qdeck_backends.transport.base import Report
+from qdeck_daemon.actions.control import ACTIONS, act
+from qdeck_daemon.actions.submit import submit
+from qdeck_daemon.fleet import Worker
+from qdeck_store.answers import Check, Progress
+from qdeck_store.errors import QdeckError
+from qdeck_store.schedulers import NEEDS_URL
+from qdeck_store.spec import JobSpec, Parallel
+from qdeck_store.states import State
+from qdeck_store.units import format_size
+
+_JOB_PATIENCE = 300
+_TRIALS: dict[str, JobSpec] = {
+    "independent job": JobSpec(name="qdeck-doctor", command=("hostname",)),
+    "array job": JobSpec(name="qdeck-doctor", command=("hostname",), array="1-2"),
+    "communicating job": JobSpec(name="qdeck-doctor", command=("hostname",), parallel=Parallel.MPI, slots=2),
+}
+
+
+async def examine(worker: Worker, *, run_jobs: bool, report: Report) -> list[Check]:
+    link = worker.link
+    checks = await link.transport.checks()
+    if not all(check.ok for check in checks):
+        return checks
+    error = await worker.poller.refresh()
+    remedy = (
+        f"Run `qdeck login {link.name}`." if link.login_needed else "See the checks below, and `setup` in the config."
+    )
+    title = f"{link.profile.title} {link.profile.version or ''}".strip()
+    checks.append(Check("listing", not error, error or f"{title} lists its jobs and nodes.", remedy if error else None))
+    if link.login_needed:
+        return checks
+    try:
+        checks += await link.backend.checks()
+    except QdeckError as failure:
+        checks.append(Check("scheduler", False, str(failure), "Check that its commands work in a shell there."))
+    if error:
+        return checks
+    checks += await _scratch_checks(worker)
+    if run_jobs:
+        report(Progress("Running test jobs", 0, len(_TRIALS)))
+        checks += await asyncio.gather(*(_trial(worker, name, spec, report) for name, spec in _TRIALS.items()))
+    return checks
+
+
+async def _scratch_checks(worker: Worker) -> list[Check]:
+    remedy = "Check that each `scratch` path in the config exists on the nodes."
+    if error := await worker.scratch.measure():
+        return [Check("scratch", False, error, remedy)]
+    disks = worker.link.reader.scratch(worker.link.name)
+    checks = []
+    for path in dict.fromkeys(disk.path for disk in disks):
+        errors = [disk.error for disk in disks if disk.path == path and disk.error]
+        free = [disk.bytes_free for disk in disks if disk.path == path and disk.bytes_free is not None]
+        detail = f"at least {format_size(min(free))} free" if free else "it is measured where your jobs run"
+        checks.append(
+            Check("scratch", not errors, f"{path}: {errors[0] if errors else detail}", remedy if errors else None)
+        )
+    return checks
+
+
+async def _trial(worker: Worker, name: str, spec: JobSpec, report: Report) -> Check:
+    link = worker.link
+    if missing := spec.keys_in_use() - set(link.profile.submit_keys) - {"command"}:
+        return Check(name, True, f"Not run: {link.profile.title} has no {', '.join(sorted(missing))}.")
+    if link.config.scheduler not in NEEDS_URL:
+        spec = replace(spec, workdir=f"{link.config.job_root}/doctor")
+    try:
+        job = await submit(worker, spec, lambda _: None)
+    except QdeckError as error:
+        return Check(
+            name, False, str(error), "Set the `queue`, `account` or `qos` that the site asks for in the config."
+        )
+    deadline = time.monotonic() + _JOB_PATIENCE
+    try:
+        with link.hub.watching([link.name]):
+            link.stir.set()
+            while not job.state.is_final and job.state is not State.ERROR and time.monotonic() < deadline:
+                await asyncio.sleep(0.2)
+                job = link.reader.job(job.uid) or job
+    finally:
+        if not job.state.is_final:
+            await act(worker, ACTIONS["kill"], [job], report)
+    if job.state is State.SUCCEEDED:
+        return Check(name, True, f"{job.ref} succeeded.")
+    remedy = f"See `qdeck logs --stderr {job.ref}`." if job.started_at else "Try again when the cluster is less busy."
+    return Check(name, False, f"{job.ref} was {job.state}{': ' + job.reason if job.reason else '.'}", remedy)

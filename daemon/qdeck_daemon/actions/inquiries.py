@@ -1,0 +1,80 @@
+"""Questions about one job, asked on demand and remembered briefly so that many windows cost one call."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, TypeVar
+
+from qdeck_backends.interface import Explains, MeasuresUsage, ReadsLogs, Stream
+from qdeck_daemon.tracking.link import Link
+from qdeck_store import rows
+from qdeck_store.answers import Explanation, LogChunk, Usage
+from qdeck_store.errors import Refused
+from qdeck_store.profile import Ability
+from qdeck_store.records import Job
+from qdeck_store.states import State
+from qdeck_store.units import MIB
+
+T = TypeVar("T")
+
+MAX_LOG_READ = 4 * MIB
+_MOST_ANSWERS = 512
+
+
+class Inquiries:
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, tuple[float, asyncio.Future[Any]]] = {}
+
+    async def read_log(self, link: Link, job: Job, stream: Stream, offset: int, length: int) -> LogChunk:
+        backend: ReadsLogs = await link.require(Ability.LOGS, ReadsLogs)
+        job = _telling_task(link, job)
+        if job.state.is_waiting and not job.restarts:
+            (job,) = await self._once(("look", job.uid, job.state), 2, lambda: link.ledger.look([job]))
+        try:
+            key = ("log", job.uid, job.state, job.started_at, stream)
+            location = await self._once(key, 3600, lambda: backend.locate_log(job, stream))
+            return await backend.read_log(location, offset, min(length, MAX_LOG_READ))
+        except Refused:
+            if job.state.is_waiting:
+                raise Refused(f"{job.ref} is {job.state}, and has no log yet.") from None
+            raise
+
+    async def explain(self, link: Link, job: Job) -> Explanation:
+        backend: Explains = await link.require(Ability.EXPLAIN, Explains)
+        job = _first_task(link, job, State.ERROR, State.PENDING, State.HELD)
+        if not job.state.is_waiting:
+            raise Refused(f"{job.ref} is {job.state}, not waiting.")
+        key = ("explain", job.uid, job.state, job.reason, job.slots, job.memory, job.time_limit)
+        return await self._once(key, link.config.poll, lambda: backend.explain(job))
+
+    async def usage(self, link: Link, job: Job) -> Usage:
+        job = _telling_task(link, job)
+        if job.started_at is None or (job.state.is_final and job.cpu_time is not None and job.peak_memory):
+            return Usage(job.cpu_time, job.peak_memory)
+        backend: MeasuresUsage = await link.require(Ability.USAGE, MeasuresUsage)
+        lifetime = 600 if job.state.is_final else link.config.poll
+        return await self._once(("usage", job.uid, job.state), lifetime, lambda: backend.usage(job))
+
+    async def _once(self, key: Hashable, lifetime: float, ask: Callable[[], Awaitable[T]]) -> T:
+        expires, answer = self._answers.pop(key, (0, None))
+        failed = answer is not None and answer.done() and (answer.cancelled() or answer.exception())
+        if answer is None or failed or (answer.done() and time.monotonic() > expires):
+            expires, answer = time.monotonic() + lifetime, asyncio.ensure_future(ask())
+        self._answers[key] = (expires, answer)
+        if len(self._answers) > _MOST_ANSWERS:
+            del self._answers[next(iter(self._answers))]
+        result: T = await asyncio.shield(answer)
+        return result
+
+
+def _telling_task(link: Link, job: Job) -> Job:
+    """The task that best stands for an array."""
+    return _first_task(link, job, State.FAILED, State.RUNNING, State.SUCCEEDED, job.state)
+
+
+def _first_task(link: Link, job: Job, *states: State) -> Job:
+    for state in states if job.tasks else ():
+        clause = f"parent_uid = ? AND state IN {rows.sql_states([state])} LIMIT 1"
+        if found := list(link.reader.select_jobs(clause, (job.uid,))):
+            return found[0]
+    return job

@@ -1,0 +1,108 @@
+"""Running a job again: under its own id where the scheduler can, otherwise from its recorded spec."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from qdeck_backends.interface import Requeues
+from qdeck_backends.transport.base import Report
+from qdeck_daemon.actions import submit
+from qdeck_daemon.actions.control import ACTIONS, DONE, NOT_KNOWN, act
+from qdeck_daemon.actions.read_back import PAUSES, as_it_is_now, read_back
+from qdeck_daemon.actions.resize import resized
+from qdeck_daemon.fleet import Worker
+from qdeck_store.answers import ActionResult
+from qdeck_store.arrays import format_tasks
+from qdeck_store.errors import OutcomeUnknown, Refused
+from qdeck_store.jobfile import with_secrets
+from qdeck_store.profile import Ability
+from qdeck_store.records import Job
+from qdeck_store.spec import JobSpec, Resize, given
+from qdeck_store.states import State
+
+# A killed job may take a minute to copy its results back and save a checkpoint.
+_PAUSES_FOR_AN_END = (*PAUSES, *[10] * 9)
+
+
+async def restart(
+    worker: Worker, job: Job, *, failed_only: bool, change: Resize, secrets: Mapping[str, str], report: Report
+) -> ActionResult:
+    link = worker.link
+    link.check_writable()
+    await link.survey_if_due()
+    (job,) = await as_it_is_now(worker, [job])
+    spec = link.reader.spec(job)
+    parts = _failed_tasks(worker, job) if failed_only else [job]
+    if job.state.is_waiting and not failed_only and not given(change) and job.state is not State.ERROR:
+        raise Refused(f"{job.ref} is {job.state}, and has not started yet.")
+    refusal = None
+    in_place = spec is None or (job.state is State.RUNNING and not failed_only and not job.tasks)
+    if in_place and not given(change) and link.profile.can(Ability.REQUEUE):
+        refusal = await _requeue(worker, parts)
+        if refusal is None:
+            return ActionResult(job.ref, DONE, "Requeued under the same id.")
+    if spec is None:
+        because = f"; the scheduler says: {refusal}" if refusal else "."
+        raise Refused(f"qdeck didn't submit {job.ref}, so it has no record to run it again from{because}")
+    spec = with_secrets(_again(worker, spec, job, parts, change), secrets)
+    # Planned and staged first, so that a bad request or a missing file costs the running job nothing.
+    backend, planned = await submit.plan(link, spec)
+    receipt = await backend.stage(planned, report)
+    if not failed_only:
+        await _stop(worker, job, report)
+    new = await submit.send(worker, backend, planned, receipt, spec)
+    return ActionResult(new.ref, DONE, f"Restarted {job.ref} as {new.ref}.")
+
+
+def _failed_tasks(worker: Worker, job: Job) -> list[Job]:
+    candidates = worker.link.reader.tasks(job.uid) if job.tasks else [job]
+    if failed := [each for each in candidates if each.state is State.FAILED]:
+        return failed
+    raise Refused(f"{job.ref} has no failed task." if job.tasks else f"{job.ref} has not failed.")
+
+
+def _again(worker: Worker, spec: JobSpec, job: Job, parts: Sequence[Job], change: Resize) -> JobSpec:
+    if task_ids := [part.task_id for part in parts if part.task_id is not None]:
+        if not all(map(str.isdecimal, task_ids)):
+            raise Refused(f"The tasks of {job.ref} have no numbers to run them again by.")
+        spec = replace(spec, array=format_tasks(map(int, task_ids)))
+    # The same folder holds its checkpoints, and the other tasks' results.
+    if spec.workdir is None and "workdir" in worker.link.profile.submit_keys:
+        spec = replace(spec, workdir=job.workdir)
+    return resized(replace(spec, hold=False, after=() if job.started_at else spec.after), change)
+
+
+async def _requeue(worker: Worker, parts: Sequence[Job]) -> str | None:
+    """Gives the scheduler's refusal, or None once the jobs are seen to have started over."""
+    backend: Requeues = await worker.link.require(Ability.REQUEUE, Requeues)
+    before = {part.uid: part for part in parts}
+
+    def started_over(job: Job) -> bool:
+        old = before[job.uid]
+        is_new_run = job.state.is_waiting or job.started_at != old.started_at or job.tasks != old.tasks
+        return is_new_run or (job.restarts or 0) > (old.restarts or 0)
+
+    if refusals := await backend.requeue(parts):
+        return next(iter(refusals.values()))
+    seen = await read_back(worker, parts, started_over, (*PAUSES, 10, 10))
+    if len(seen) < len(parts) or not all(map(started_over, seen.values())):
+        raise OutcomeUnknown(f"The scheduler was asked to requeue {parts[0].ref}, and doesn't show it yet.")
+    return None
+
+
+async def _stop(worker: Worker, job: Job, report: Report) -> None:
+    """Two runs must never share a folder, so the old one has to be out of the queue first."""
+    kill = ACTIONS["kill"]
+    if kill.applies_to(job):
+        result = (await act(worker, kill, [job], report))[job.uid]
+        (job,) = await worker.link.ledger.stored([job.uid])
+        if kill.applies_to(job) and result.status != NOT_KNOWN:
+            raise Refused(f"{job.ref} could not be stopped, so it was not restarted: {result.message}")
+
+    def has_left(each: Job) -> bool:
+        parts = worker.link.reader.tasks(each.uid) if each.tasks else [each]
+        return all(part.left_at for part in parts)
+
+    if not has_left(job) and not has_left(
+        (await read_back(worker, [job], has_left, _PAUSES_FOR_AN_END)).get(job.uid, job)
+    ):
+        raise OutcomeUnknown(f"{job.ref} was asked to stop and is still in the queue; restart it once it has left.")

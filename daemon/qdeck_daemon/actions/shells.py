@@ -1,0 +1,78 @@
+"""Opening shells, and explaining one that found no room."""
+
+from dataclasses import replace
+from typing import Any
+
+from qdeck_backends.interface import Attaches, OpensNodeShells, OpensShells
+from qdeck_backends.transport.base import Terminal, Window
+from qdeck_daemon.fleet import Worker
+from qdeck_daemon.tracking.link import Link
+from qdeck_store.errors import Refused, UsageError, suggestion
+from qdeck_store.profile import Ability
+from qdeck_store.records import Job, Node
+from qdeck_store.spec import ShellSpec, given
+from qdeck_store.states import State
+from qdeck_store.units import format_size
+
+_POOLS_NAMED = 4
+
+
+def shell_spec(link: Link, values: dict[str, Any]) -> ShellSpec:
+    spec = ShellSpec(**values)
+    return replace(spec, queue=spec.queue or link.config.queue) if "queue" in link.profile.shell_keys else spec
+
+
+async def open_new(link: Link, spec: ShellSpec, window: Window) -> Terminal:
+    backend: OpensShells = await link.require(Ability.SHELL, OpensShells)
+    if unknown := [key for key in given(spec) if key not in link.profile.shell_keys]:
+        raise UsageError(f"A shell on {link.name} can't take {', '.join(unknown)}.")
+    if spec.slots == 0:
+        raise UsageError("slots: must be at least 1.")
+    return await backend.open_shell(spec, window)
+
+
+async def open_in_job(link: Link, job: Job, window: Window) -> Terminal:
+    backend: Attaches = await link.require(Ability.ATTACH, Attaches)
+    if job.state is not State.RUNNING and not job.state.is_final:
+        (job,) = await link.ledger.look([job])
+    if job.state is not State.RUNNING:
+        raise Refused(f"{job.ref} is {job.state}; a shell needs a running job.")
+    if job.user and link.profile.user and job.user != link.profile.user:
+        raise Refused(f"{job.ref} belongs to {job.user}.")
+    if job.tasks:
+        job = next(task for task in link.reader.tasks(job.uid) if task.state is State.RUNNING)
+    return await backend.attach(job, window)
+
+
+async def open_on_node(link: Link, name: str, window: Window) -> Terminal:
+    backend: OpensNodeShells = await link.require(Ability.NODE_SHELL, OpensNodeShells)
+    return await backend.open_node_shell(find_node(link, name), window)
+
+
+def find_node(link: Link, name: str) -> Node:
+    nodes = {node.name: node for node in link.reader.nodes(link.name)}
+    if name not in nodes:
+        raise UsageError(f"{link.name} has no node {name!r}{suggestion(name, nodes)}")
+    return nodes[name]
+
+
+async def explain_no_room(worker: Worker, spec: ShellSpec) -> Refused:
+    link = worker.link
+    await worker.poller.refresh()
+    nodes = link.reader.nodes(link.name)
+    pools = sorted(link.reader.pools(link.name), key=lambda pool: (pool.name != spec.queue, -(pool.slots_free or 0)))
+    free = []
+    for pool in pools[:_POOLS_NAMED]:
+        members = [node for node in nodes if pool.name in node.pools and node.slots_free]
+        most = f"at most {max((node.slots_free or 0 for node in members), default=0)} on one node"
+        if spec.memory and (memory := [n.memory_total - (n.memory_used or 0) for n in members if n.memory_total]):
+            most += f", with at most {format_size(max(memory))} of memory"
+        if spec.gpus:
+            most += f", with at most {max(((n.gpus_total or 0) - (n.gpus_used or 0) for n in members), default=0)} GPUs"
+        if pool.slots_free is not None:
+            free.append(f"{pool.name} has {pool.slots_free} of {pool.slots_total} slots free ({most})")
+    slots = spec.slots or 1
+    wanted = f"{slots} slot{'s' * (slots > 1)}" + (f" in {spec.queue}" if spec.queue else "")
+    return Refused(
+        f"{link.name} has no room now for a shell with {wanted}" + (f": {'; '.join(free)}." if free else ".")
+    )

@@ -1,0 +1,122 @@
+"""The set of clusters being polled, kept in step with the config file."""
+
+import asyncio
+import logging
+
+from qdeck_backends.transport.factory import make_transport
+from qdeck_daemon.detection import detect_schedulers
+from qdeck_daemon.hub import EVERYTHING, Hub
+from qdeck_daemon.tracking.follower import Follower
+from qdeck_daemon.tracking.link import Link
+from qdeck_daemon.tracking.poller import Poller
+from qdeck_daemon.tracking.scratch import ScratchWatch
+from qdeck_daemon.tracking.submissions import Submissions
+from qdeck_store.config import ClusterConfig, Config, load_config
+from qdeck_store.errors import UsageError, suggestion
+from qdeck_store.reader import Reader
+from qdeck_store.records import Job
+from qdeck_store.schedulers import FALLBACK
+from qdeck_store.writing import clusters
+from qdeck_store.writing.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_DETECTION_TIMEOUT = 15
+
+
+class Worker:
+    """All that runs for one cluster, independently of the others."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.submissions = Submissions(link)
+        self.scratch = ScratchWatch(link)
+        self.follower = Follower(link)
+        self.poller = Poller(link, self.submissions, self.scratch)
+        link.spawn(self.poller.run())
+
+
+class Fleet:
+    def __init__(self, writer: Writer, reader: Reader) -> None:
+        self.writer = writer
+        self.reader = reader
+        self.hub = Hub()
+        self.config = Config()
+        self.config_error: str | None = None
+        self.workers: dict[str, Worker] = {}
+        self._signature: str | None = None
+        self._loading = asyncio.Lock()
+
+    def worker(self, name: str) -> Worker:
+        if name not in self.workers:
+            raise UsageError(self.config_error or f"No cluster is named {name!r}{suggestion(name, self.workers)}")
+        return self.workers[name]
+
+    def job(self, uid: int) -> tuple[Worker, Job]:
+        if (job := self.reader.job(uid)) is None:
+            raise UsageError("That job is no longer in the store.")
+        return self.worker(job.cluster), job
+
+    def link(self, config: ClusterConfig) -> Link:
+        return Link(config, self.writer, self.reader, self.hub)
+
+    async def follow_config(self) -> None:
+        """Apply the config file if it changed. A broken one leaves the last good one running."""
+        async with self._loading:
+            if (signature := self.reader.paths.config_signature()) == self._signature:
+                return
+            try:
+                await self._apply(load_config(self.reader.paths.config))
+                self.config_error = None
+            except UsageError as error:
+                log.warning("%s", error)
+                self.config_error = str(error)
+            async with self.writer.transaction() as db:
+                await db.set_meta("config_error", self.config_error)
+                await db.set_meta("config_signature", signature)
+            self._signature = signature
+            self.hub.notify(EVERYTHING)
+
+    async def reconnect(self, name: str) -> None:
+        """Drop a cluster's connection, and start over with it."""
+        async with self._loading:
+            old = self.worker(name).link
+            await old.close()
+            self.workers[name] = Worker(self.link(old.config))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(worker.link.close() for worker in self.workers.values()), return_exceptions=True)
+
+    async def _apply(self, config: Config) -> None:
+        wanted = config.clusters if config.exists else await _found_here()
+        kept = {name: worker for name, worker in self.workers.items() if worker.link.config == wanted.get(name)}
+        try:
+            links = {name: kept[name].link if name in kept else self.link(each) for name, each in wanted.items()}
+        except UsageError as error:
+            raise UsageError(f"{self.reader.paths.config}: {error}") from None
+        retired = [worker.link for name, worker in self.workers.items() if name not in kept]
+        self.workers = dict(kept)
+        await asyncio.gather(*(link.close() for link in retired), return_exceptions=True)
+        async with self.writer.transaction() as db:
+            for name in links.keys() - kept.keys():
+                await clusters.register(db, links[name].config, links[name].profile)
+            await clusters.arrange(db, list(links), config.default_cluster or _only_choice(links))
+        self.workers = {name: kept.get(name) or Worker(link) for name, link in links.items()}
+        self.config = config
+        log.info("Polling: %s", ", ".join(links) or "no cluster")
+
+
+async def _found_here() -> dict[str, ClusterConfig]:
+    fallback = ClusterConfig(FALLBACK, FALLBACK)
+    transport = make_transport(fallback)
+    try:
+        found = await detect_schedulers(transport, _DETECTION_TIMEOUT)
+    finally:
+        await transport.close()
+    return {name: ClusterConfig(name, name) for name in found} | {FALLBACK: fallback}
+
+
+def _only_choice(links: dict[str, Link]) -> str | None:
+    """The cluster that needs no naming. Login nodes aren't for jobs, so this machine comes last."""
+    choices = [name for name, link in links.items() if not link.profile.last_resort] or list(links)
+    return choices[0] if len(choices) == 1 else None

@@ -1,0 +1,87 @@
+"""The daemon's life: open the store, serve and poll until told to stop, then put things away."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
+
+from qdeck_daemon import failures, wire
+from qdeck_daemon.fleet import Fleet
+from qdeck_daemon.server.server import serve
+from qdeck_daemon.server.services import Services
+from qdeck_store.errors import UsageError
+from qdeck_store.paths import Paths, make_private
+from qdeck_store.reader import Reader
+from qdeck_store.writing import clusters, jobs
+from qdeck_store.writing.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_TICK = 2
+_PRUNE_INTERVAL = 900
+_GRACE = 5
+
+
+async def run_daemon(paths: Paths, ready: Callable[[], None], holds_lock: Callable[[], bool]) -> None:
+    async with AsyncExitStack() as stack:
+        writer = await Writer.open(paths.store)
+        stack.push_async_callback(writer.close)
+        fleet = Fleet(writer, stack.enter_context(closing(Reader(paths))))
+        stack.push_async_callback(_within_grace, fleet.close)
+        services = Services(fleet)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, services.stopping.set)
+        if writer.set_aside:
+            async with writer.transaction() as db:
+                await db.set_meta("set_aside", str(writer.set_aside))
+        await fleet.follow_config()
+        if fleet.config_error:
+            raise UsageError(fleet.config_error)
+
+        make_private(paths.socket.parent)
+        paths.socket.unlink(missing_ok=True)
+        server = await asyncio.start_unix_server(partial(serve, services), paths.socket, limit=wire.MAX_MESSAGE)
+        paths.socket.chmod(0o600)
+        ready()
+        await _keep_house(services, holds_lock)
+        server.close()
+        if holds_lock():
+            paths.socket.unlink(missing_ok=True)
+        if failures.unfinished:
+            await asyncio.wait(failures.unfinished, timeout=_GRACE)
+
+
+async def _keep_house(services: Services, holds_lock: Callable[[], bool]) -> None:
+    fleet = services.fleet
+    prune_at = 0.0
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(services.stopping.wait(), _TICK)
+        # With its folder deleted, nobody could reach or stop this daemon, and another could start beside it.
+        if services.stopping.is_set() or fleet.writer.damaged.is_set() or not holds_lock():
+            return
+        try:
+            await fleet.follow_config()
+            if time.monotonic() > prune_at:
+                prune_at = time.monotonic() + _PRUNE_INTERVAL
+                if await _prune(fleet):
+                    prune_at = 0
+        except Exception as error:
+            log.warning("%s", failures.as_qdeck_error(error, fleet.writer))
+
+
+async def _prune(fleet: Fleet) -> bool:
+    now, keep = time.time(), fleet.config.keep_history
+    async with fleet.writer.transaction() as db:
+        await clusters.prune_samples(db, now, keep)
+        more = await jobs.prune(db, now, keep)
+    fleet.hub.notify(["jobs"])
+    return more
+
+
+async def _within_grace(close: Callable[[], Awaitable[None]]) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(close(), _GRACE)

@@ -1,0 +1,1 @@
+"""The socket server, and what each request does."""

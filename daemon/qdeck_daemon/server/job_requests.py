@@ -1,0 +1,120 @@
+"""Requests about jobs, pools and nodes. Each function's name is its `op`."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from qdeck_backends.interface import Fetches, Operates, Stream
+from qdeck_daemon import wire
+from qdeck_daemon.actions import control
+from qdeck_daemon.actions import resize as resizing
+from qdeck_daemon.actions import restart as restarting
+from qdeck_daemon.actions import submit as submitting
+from qdeck_daemon.actions.shells import find_node
+from qdeck_daemon.failures import to_the_end
+from qdeck_daemon.server.request import Request
+from qdeck_daemon.server.services import Services
+from qdeck_store.answers import ActionResult, Explanation, Usage
+from qdeck_store.errors import QdeckError, Refused, UsageError
+from qdeck_store.forms import parse_values
+from qdeck_store.profile import Ability, Target
+from qdeck_store.records import Job, Node
+from qdeck_store.spec import JobSpec, Resize
+from qdeck_store.states import State
+from qdeck_store.writing import jobs
+
+
+async def preview(services: Services, request: Request, cluster: str, spec: dict[str, Any]) -> str:
+    _, plan = await submitting.plan(services.fleet.worker(cluster).link, JobSpec.from_dict(spec))
+    return plan.preview
+
+
+async def submit(services: Services, request: Request, cluster: str, spec: dict[str, Any]) -> str:
+    return (await submitting.submit(services.fleet.worker(cluster), JobSpec.from_dict(spec), request.report)).ref
+
+
+async def act(services: Services, request: Request, action: str, uids: list[int]) -> list[ActionResult]:
+    """A result for each uid, in order."""
+    fleet = services.fleet
+    if action not in control.ACTIONS:
+        raise UsageError(f"There is no action {action!r}.")
+    groups: dict[tuple[str, str], list[Job]] = defaultdict(list)
+    async with fleet.writer.transaction() as db:
+        for job in await jobs.by_uid(db, uids):
+            stuck = action == "release" and job.state is State.ERROR
+            groups[job.cluster, "clear" if stuck else action].append(job)
+    workers = {cluster: fleet.worker(cluster) for cluster, _ in groups}
+
+    async def act_on_all() -> dict[int, ActionResult]:
+        each = (
+            control.act(workers[c], control.ACTIONS[verb], group, request.report) for (c, verb), group in groups.items()
+        )
+        return {uid: result for results in await asyncio.gather(*each) for uid, result in results.items()}
+
+    results = await to_the_end(act_on_all())
+    return [results.get(uid, ActionResult("?", control.FAILED, "That job is no longer in the store.")) for uid in uids]
+
+
+async def restart(
+    services: Services, request: Request, uid: int, failed_only: bool, change: dict[str, int], secrets: dict[str, str]
+) -> ActionResult:
+    worker, job = services.fleet.job(uid)
+    return await to_the_end(
+        restarting.restart(
+            worker, job, failed_only=failed_only, change=Resize(**change), secrets=secrets, report=request.report
+        )
+    )
+
+
+async def resize(services: Services, request: Request, uid: int, change: dict[str, int]) -> str:
+    return await to_the_end(resizing.resize(*services.fleet.job(uid), Resize(**change)))
+
+
+async def operate(
+    services: Services, request: Request, cluster: str, target: str, name: str, subject: Any, values: dict[str, Any]
+) -> str:
+    worker = services.fleet.worker(cluster)
+    link = worker.link
+    link.check_writable()
+    await link.survey_if_due()
+    operation = link.profile.operation(Target(target), name)
+    if operation is None or not isinstance(link.backend, Operates):
+        raise Refused(f"{cluster} ({link.profile.title}) has no {name!r} for a {target}.")
+    parsed = parse_values(operation.fields, values)
+    found: Job | Node | str = subject
+    if operation.target is not Target.POOL:
+        found = services.fleet.job(subject)[1] if operation.target is Target.JOB else find_node(link, subject)
+    try:
+        return await to_the_end(link.backend.operate(operation, found, parsed))
+    finally:
+        with suppress(QdeckError):
+            await (link.ledger.look([found]) if isinstance(found, Job) else worker.poller.refresh())
+
+
+async def read_log(
+    services: Services, request: Request, uid: int, stream: Stream, offset: int, length: int
+) -> tuple[str, int, int]:
+    worker, job = services.fleet.job(uid)
+    chunk = await services.inquiries.read_log(worker.link, job, stream, offset, length)
+    return wire.pack(chunk.data), chunk.offset, chunk.size
+
+
+async def explain(services: Services, request: Request, uid: int) -> Explanation:
+    worker, job = services.fleet.job(uid)
+    return await services.inquiries.explain(worker.link, job)
+
+
+async def usage(services: Services, request: Request, uid: int) -> Usage:
+    worker, job = services.fleet.job(uid)
+    return await services.inquiries.usage(worker.link, job)
+
+
+async def fetch(services: Services, request: Request, uid: int, patterns: list[str], into: str) -> list[str]:
+    worker, job = services.fleet.job(uid)
+    backend: Fetches = await worker.link.require(Ability.FETCH, Fetches)
+    return await backend.fetch(job, patterns, Path(into), request.report)
+
+
+HANDLERS = (preview, submit, act, restart, resize, operate, read_log, explain, usage, fetch)

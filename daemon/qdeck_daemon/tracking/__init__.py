@@ -1,0 +1,1 @@
+"""Keeping the store true to each cluster: polling, and reconciling what it finds."""

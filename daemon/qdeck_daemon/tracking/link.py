@@ -1,0 +1,159 @@
+"""The daemon's link to one cluster: its backend, connection, ledger and background tasks."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Coroutine
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from qdeck_backends.interface import Context
+from qdeck_backends.registry import backend_class
+from qdeck_backends.transport.factory import make_transport
+from qdeck_daemon.hub import Hub
+from qdeck_daemon.tracking.ledger import Ledger
+from qdeck_daemon.tracking.meter import Meter
+from qdeck_store.config import CLUSTER_FIELDS, ClusterConfig
+from qdeck_store.errors import NeedsLogin, Refused, Unreachable, UsageError, suggestion
+from qdeck_store.forms import Field, parse_values
+from qdeck_store.profile import READING_ABILITIES, Ability, Profile
+from qdeck_store.reader import Reader
+from qdeck_store.writing import clusters
+from qdeck_store.writing.writer import Writer
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SURVEY_INTERVAL = 3600
+_WHAT_IT_DOES = {
+    Ability.SHELL: "open a shell",
+    Ability.ATTACH: "open a shell in a job",
+    Ability.NODE_SHELL: "open a shell on a node",
+    Ability.LOGS: "read logs",
+    Ability.FETCH: "fetch results",
+    Ability.EXPLAIN: "explain a wait",
+    Ability.USAGE: "report what a job used",
+}
+
+
+class Link:
+    def __init__(self, config: ClusterConfig, writer: Writer, reader: Reader, hub: Hub) -> None:
+        """Does no I/O; raises UsageError if the backend rejects the config."""
+        self.name = config.name
+        self.config = config
+        self.writer = writer
+        self.reader = reader
+        self.hub = hub
+        self.meter = Meter()
+        self.transport = make_transport(config, self.meter.count_command)
+        try:
+            kind = backend_class(config.scheduler)
+            checked = replace(config, options=_checked_options(config, kind.config_fields))
+            state_dir = reader.paths.cluster_state(config.name)
+            self.backend = kind(Context(checked, self.transport, state_dir, self.meter.count_request, self.wake))
+        except UsageError as error:
+            raise UsageError(f"[clusters.{config.name}] {error}") from None
+        self.ledger = Ledger(self.backend, writer, lambda: self.notify("jobs"))
+        # Has the poller think again about when to poll.
+        self.stir = asyncio.Event()
+        self.wants_poll = False
+        self.login_needed: NeedsLogin | None = None
+        self._surveyed_at: float | None = None
+        self._surveying = asyncio.Lock()
+        self._tasks: set[asyncio.Future[Any]] = set()
+        self._closed = asyncio.Event()
+
+    @property
+    def profile(self) -> Profile:
+        """What this cluster offers, given its config."""
+        profile = self.backend.profile
+        abilities = dict.fromkeys(profile.abilities)
+        if Ability.SUBMIT in abilities:
+            abilities[Ability.RESTART] = None
+        if self.config.read_only:
+            return replace(
+                profile, abilities=tuple(each for each in abilities if each in READING_ABILITIES), operations=()
+            )
+        return replace(profile, abilities=tuple(abilities))
+
+    def wake(self) -> None:
+        self.wants_poll = True
+        self.stir.set()
+
+    def notify(self, *what: str) -> None:
+        self.hub.notify(what, self.name)
+
+    def check_writable(self) -> None:
+        if self.config.read_only:
+            raise Refused(f"{self.name} is read-only in the config.")
+
+    async def require(self, ability: Ability, protocol: Any) -> Any:
+        """The backend, ready to be asked for this; `protocol` is the ability's interface."""
+        if ability not in READING_ABILITIES:
+            self.check_writable()
+        await self.survey_if_due()
+        if not (self.profile.can(ability) and isinstance(self.backend, protocol)):
+            what = _WHAT_IT_DOES.get(ability, f"{ability} jobs")
+            raise Refused(f"{self.name} can't {what}: {self.profile.title or self.config.scheduler} has no way to.")
+        return self.backend
+
+    async def survey_if_due(self, *, retry_login: bool = False) -> None:
+        """Only a poll renews the survey or retries a login, so that a script's loop can't lock the account."""
+        if self.login_needed and not retry_login:
+            raise NeedsLogin(str(self.login_needed))
+        if self._surveyed_at is not None and not retry_login:
+            return
+        async with self._surveying:
+            if self._surveyed_at is not None and time.monotonic() - self._surveyed_at < _SURVEY_INTERVAL:
+                return
+            if self.login_needed and not retry_login:
+                raise NeedsLogin(str(self.login_needed))
+            try:
+                await self.backend.survey()
+            except NeedsLogin as error:
+                self.login_needed = error
+                raise
+            async with self.writer.transaction() as db:
+                await clusters.update(db, self.name, profile=self.profile.to_json())
+            self._surveyed_at = time.monotonic()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run in the background until the link closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Future[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("%s: a background task failed", self.name, exc_info=error)
+
+    async def unless_closed(self, waiting: Awaitable[T]) -> T:
+        wanted, closed = asyncio.ensure_future(waiting), asyncio.ensure_future(self._closed.wait())
+        try:
+            await asyncio.wait([wanted, closed], return_when=asyncio.FIRST_COMPLETED)
+            if not wanted.done():
+                raise Unreachable(f"The settings of {self.name} changed meanwhile; try again.")
+            return wanted.result()
+        finally:
+            wanted.cancel()
+            closed.cancel()
+
+    async def close(self) -> None:
+        self._closed.set()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        try:
+            await self.backend.close()
+        finally:
+            await self.transport.close()
+
+
+def _checked_options(config: ClusterConfig, fields: tuple[Field, ...]) -> dict[str, Any]:
+    known = [field.name for field in (*fields, *CLUSTER_FIELDS)]
+    for key in config.options:
+        if key not in known:
+            raise UsageError(f"unknown key {key!r}{suggestion(key, known)}")
+    return parse_values(fields, config.options)

@@ -1,0 +1,68 @@
+"""Reading a queue listing, parsing only the records that the last one lacked."""
+
+import asyncio
+import time
+from collections.abc import Set
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from itertools import chain
+
+from qdeck_backends.interface import Backend
+from qdeck_store.records import Job
+
+_JOBS_BETWEEN_BREATHS = 2000
+
+
+@dataclass
+class Listing:
+    asked_at: float = field(default_factory=time.monotonic)
+    # The jobs that differ from the last listing's.
+    changed: list[Job] = field(default_factory=list)
+    # Each raw record's hash, with the ids that it stands for.
+    records: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    # A range of waiting tasks changes whenever one starts, though most of its tasks don't.
+    range_tasks: dict[int, set[int]] = field(default_factory=dict)
+
+    def missing(self, ids: Set[str]) -> set[str]:
+        absent = set(ids)
+        absent.difference_update(chain.from_iterable(self.records.values()))
+        return absent
+
+    def forget(self, ids: Set[str]) -> None:
+        """Have these jobs read afresh, as something else has written them."""
+        if ids:
+            for key in [key for key, listed in self.records.items() if not ids.isdisjoint(listed)]:
+                del self.records[key]
+                self.range_tasks.pop(key, None)
+
+
+async def read_listing(backend: Backend, last: Listing) -> Listing:
+    listing = Listing()
+    unchanged_tasks: set[int] | None = None
+    async with aclosing(backend.list_records()) as batches:
+        async for batch in batches:
+            for record in batch:
+                key = hash(record)
+                if (ids := last.records.get(key)) is None:
+                    parsed = await _parse(backend, record)
+                    ids = tuple([job.id for job in parsed])
+                    if len(parsed) > 1:
+                        if unchanged_tasks is None:
+                            unchanged_tasks = set().union(*last.range_tasks.values())
+                        listing.range_tasks[key] = set(map(hash, parsed))
+                        parsed = [task for task in parsed if hash(task) not in unchanged_tasks]
+                    listing.changed += parsed
+                elif key in last.range_tasks:
+                    listing.range_tasks[key] = last.range_tasks[key]
+                listing.records[key] = ids
+            await asyncio.sleep(0)
+    return listing
+
+
+async def _parse(backend: Backend, record: object) -> list[Job]:
+    parsed = []
+    for job in backend.parse_record(record):
+        parsed.append(job)
+        if len(parsed) % _JOBS_BETWEEN_BREATHS == 0:
+            await asyncio.sleep(0)
+    return parsed

@@ -1,0 +1,109 @@
+"""The rules for laying a report over what is stored. No I/O."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qdeck_store.records import Job
+from qdeck_store.states import Cause, State, array_state
+from qdeck_store.writing.jobs import TaskGroup
+
+# True of one run only, so a requeue clears them.
+_OF_A_RUN = ("started_at", "hosts", "cpu_time", "peak_memory")
+# True only as of the latest report.
+_OF_THE_MOMENT = ("reason", "native_state", "ended_at", "exit_code", "signal", "cause", "left_at")
+_VAGUE = (State.FINISHING, State.UNKNOWN, State.ENDED)
+_SHARED_WITH_TASKS = ("queue", "slots", "nodes", "memory", "time_limit", "gpus", "priority", "native_state")
+
+
+def is_same_job(old: Job, new: Job) -> bool:
+    """Whether a report under a known id is about the stored job, as ids get reused."""
+    if old.tag and new.tag:
+        return old.tag == new.tag
+    if not old.state.is_final:
+        # Accounting may spell a user otherwise than the queue does, and a submit only guesses.
+        comparable = old.user and new.user and old.native_state and not new.state.is_final
+        return not comparable or old.user == new.user
+    if old.name == new.name and (_was_requeued(old, new) or (old.state is State.ENDED and new.submitted_at is None)):
+        return True
+    born = new.submitted_at or new.started_at
+    if born is None:
+        return new.state.is_final or new.state in _VAGUE
+    return born <= max(old.ended_at or 0, old.left_at or 0)
+
+
+def _was_requeued(old: Job, new: Job) -> bool:
+    return (new.restarts or 0) > (old.restarts or 0)
+
+
+def merge(old: Job, new: Job, now: float) -> Job:
+    """The stored job after a report about it."""
+    if old.state.is_final and new.state in _VAGUE:
+        return old
+    forgotten: tuple[str, ...] = () if old.state.is_final and new.state.is_final else _OF_THE_MOMENT
+    if new.state.is_waiting or _was_requeued(old, new):
+        forgotten += _OF_A_RUN
+    if old.state.is_final and not new.state.is_final:
+        forgotten += ("killed_at",)
+    blanks: dict[str, Any] = dict.fromkeys(forgotten)
+    job = fill(new, old._replace(**blanks))
+    job = job._replace(uid=old.uid, cluster=old.cluster)
+    if not job.state.is_final:
+        return job
+    job = job._replace(left_at=old.left_at or now)
+    if job.killed_at and _looks_killed(job):
+        return job._replace(state=State.CANCELLED, cause=None, reason=None, ended_at=job.ended_at or job.killed_at)
+    return job
+
+
+def fill(job: Job, spare: Job) -> Job:
+    """`job`, with what it doesn't know taken from `spare`."""
+    return Job._make([other if value is None else value for value, other in zip(job, spare, strict=True)])
+
+
+def _looks_killed(job: Job) -> bool:
+    """Some schedulers record a kill as any other death by signal, or not at all."""
+    if job.state is State.ENDED:
+        return True
+    by_signal = job.signal is not None or job.exit_code is None or job.exit_code > 128
+    return job.state is State.FAILED and job.cause in (None, Cause.SIGNAL, Cause.EXIT_CODE) and by_signal
+
+
+def departed(job: Job, now: float) -> Job:
+    """A job that has left the queue, and whose outcome isn't known yet."""
+    return job._replace(state=State.FINISHING, native_state=None, reason=None, left_at=job.left_at or now)
+
+
+def given_up(job: Job, reason: str) -> Job:
+    """A report that a job's outcome will never be known."""
+    return Job(job.id, State.ENDED, reason=reason, parent_id=job.parent_id, task_id=job.task_id)
+
+
+def array_of(task: Job) -> Job:
+    """An array's own row, as far as one task tells it."""
+    return task._replace(id=task.parent_id or "", parent_id=None, task_id=None, stdout=None, stderr=None)
+
+
+def fold(array: Job, groups: Mapping[State, TaskGroup], now: float, reason: str | None) -> Job:
+    """An array's row, derived from its tasks."""
+    counts = {str(state): groups[state].size for state in State if state in groups}
+    state = array_state(counts)
+    task = groups[state].first
+    starts = [group.first_start for group in groups.values() if group.first_start]
+    ends = [group.last_end for group in groups.values() if group.last_end]
+    shared = {key: value for key in _SHARED_WITH_TASKS if (value := getattr(task, key)) is not None}
+    return fill(array._replace(**shared), array_of(task))._replace(
+        state=state,
+        tasks=counts,
+        parent_uid=None,
+        reason=reason or task.reason,
+        started_at=min(starts, default=None),
+        ended_at=max(ends, default=None) if state.is_final else None,
+        left_at=(array.left_at or now) if state.is_final else None,
+        exit_code=task.exit_code if state.is_final else None,
+        signal=task.signal if state.is_final else None,
+        cause=task.cause if state.is_final else None,
+        hosts=None,
+        restarts=None,
+        cpu_time=None,
+        peak_memory=None,
+    )

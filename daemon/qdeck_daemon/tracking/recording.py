@@ -1,0 +1,128 @@
+"""Writing one batch of reports, inside one transaction."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from qdeck_daemon.tracking import reconcile
+from qdeck_store.records import Job, StateChange
+from qdeck_store.writing import jobs
+from qdeck_store.writing.writer import Transaction
+
+T = TypeVar("T")
+
+# Small enough that the event loop is never held for long.
+_CHUNK = 1000
+_ID_REUSED = "Its id was given to another job."
+
+
+def chunks(items: Sequence[T], size: int = _CHUNK) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Recording:
+    """Gives reports their uids, keeps arrays' rows true to their tasks, and notes every change of state.
+
+    With `as_history`, jobs seen for the first time aren't noted as changes. With `as_hints`, reports only add
+    to what is stored: a poll may have seen more of a job than its submit's reply knows.
+    """
+
+    def __init__(self, db: Transaction, cluster: str, *, as_history: bool = False, as_hints: bool = False) -> None:
+        self._db = db
+        self._cluster = cluster
+        self._as_history = as_history
+        self._as_hints = as_hints
+        self._now = time.time()
+        self._next_uid = 0
+        self._rows: list[Job] = []
+        self._changes: list[StateChange] = []
+        self._unfolded: dict[int, str | None] = {}
+        # For each id written, whether it is now a live plain job or task.
+        self.written: dict[str, bool] = {}
+
+    async def report(self, reports: Iterable[Job]) -> None:
+        self._next_uid = await jobs.next_uid(self._db)
+        by_id = {job.id: job for job in reports}
+        tasks = [job for job in by_id.values() if job.parent_id]
+        first_tasks = {task.parent_id or "": task for task in reversed(tasks)}
+        plain = [job for job in by_id.values() if not job.parent_id and job.id not in first_tasks]
+        for chunk in chunks(plain):
+            stored = await self._stored(job.id for job in chunk)
+            for job in chunk:
+                self._lay_over(stored.get(job.id), job)
+            await self._flush()
+        parent_uids: dict[str | None, int] = {}
+        for ids in chunks(list(reversed(first_tasks))):
+            stored = await self._stored(ids)
+            for array_id in ids:
+                own = by_id.get(array_id)
+                parent_uids[array_id] = self._array_uid(stored.get(array_id), own, first_tasks[array_id])
+            await self._flush()
+        for chunk in chunks(tasks):
+            stored = await self._stored(task.id for task in chunk)
+            for task in chunk:
+                self._lay_over(stored.get(task.id), task._replace(parent_uid=parent_uids[task.parent_id]))
+            await self._flush()
+
+    async def depart(self, ids: Iterable[str]) -> None:
+        for chunk in chunks(list(ids)):
+            for job in (await self._stored(chunk)).values():
+                if not job.state.is_final and job.tasks is None:
+                    self._write(job, reconcile.departed(job, self._now))
+            await self._flush()
+
+    async def fold_arrays(self) -> None:
+        for uids in chunks(list(self._unfolded)):
+            groups = await jobs.task_groups(self._db, uids)
+            for array in await jobs.by_uid(self._db, uids):
+                folded = reconcile.fold(array, groups[array.uid], self._now, self._unfolded[array.uid])
+                self._write(None if array.tasks == {} else array, folded)
+            await self._flush()
+
+    async def _stored(self, ids: Iterable[str]) -> dict[str, Job]:
+        return await jobs.latest(self._db, self._cluster, list(ids))
+
+    def _lay_over(self, old: Job | None, new: Job) -> None:
+        if old and (old.parent_uid != new.parent_uid or not reconcile.is_same_job(old, new)):
+            if not old.state.is_final and old.tasks is None:
+                self._write(old, reconcile.merge(old, reconcile.given_up(old, _ID_REUSED), self._now))
+            old = None
+        if old is None:
+            self._write(None, self._first_sight(new))
+        elif old.tasks is not None:
+            self._array_uid(old, new, new)
+        else:
+            self._write(old, reconcile.fill(old, new) if self._as_hints else reconcile.merge(old, new, self._now))
+
+    def _array_uid(self, old: Job | None, own: Job | None, task: Job) -> int:
+        seen = own or reconcile.array_of(task)
+        if old is None or not reconcile.is_same_job(old, seen):
+            array = self._first_sight(seen)._replace(tasks={})
+        elif own and not self._as_hints:
+            array = reconcile.fill(own, old)._replace(uid=old.uid, cluster=old.cluster, state=old.state)
+        else:
+            array = reconcile.fill(old, seen)._replace(tasks=old.tasks)
+        self._rows.append(array)
+        self._unfolded[array.uid] = own.reason if own else None
+        return array.uid
+
+    def _first_sight(self, job: Job) -> Job:
+        self._next_uid += 1
+        left_at = self._now if job.state.is_final else None
+        return job._replace(uid=self._next_uid - 1, cluster=self._cluster, left_at=left_at)
+
+    def _write(self, old: Job | None, new: Job) -> None:
+        if old == new:
+            return
+        self._rows.append(new)
+        self.written[new.id] = new.tasks is None and not new.state.is_final
+        if new.parent_uid:
+            self._unfolded.setdefault(new.parent_uid, None)
+        # A task's first state is its array's, and noting it would double the cost of a large one.
+        is_news = old.state != new.state if old else not (self._as_history or (new.parent_uid and new.state.is_waiting))
+        if is_news:
+            self._changes.append(StateChange(new.uid, self._now, old.state if old else None, new.state, new.reason))
+
+    async def _flush(self) -> None:
+        await jobs.save(self._db, self._rows, self._changes)
+        self._rows, self._changes = [], []

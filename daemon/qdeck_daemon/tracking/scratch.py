@@ -1,0 +1,66 @@
+"""Probing scratch, apart from job polling so that a hung mount delays nothing else."""
+
+import asyncio
+import logging
+import time
+
+from qdeck_backends.interface import MeasuresScratch
+from qdeck_daemon.failures import as_qdeck_error
+from qdeck_daemon.tracking.link import Link
+from qdeck_store import rows
+from qdeck_store.profile import Ability
+from qdeck_store.writing import clusters, jobs
+
+log = logging.getLogger(__name__)
+
+_INTERVAL = 600
+# Enough of the user's running jobs to choose a few nodes from.
+_JOBS_OFFERED = 200
+
+
+class ScratchWatch:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._probe: asyncio.Task[str | None] | None = None
+        self._started_at = float("-inf")
+
+    def measure_if_due(self) -> None:
+        if time.monotonic() - self._started_at >= _INTERVAL:
+            self._start()
+
+    async def measure(self, *, unless_within: float = 0) -> str | None:
+        """Gives the error, if any. A probe under way is waited for, never stacked."""
+        asked_at = time.monotonic()
+        if self._probe:
+            error = await self._link.unless_closed(asyncio.shield(self._probe))
+            if self._started_at > asked_at - unless_within:
+                return error
+        return await self._link.unless_closed(asyncio.shield(self._start()))
+
+    def _start(self) -> asyncio.Task[str | None]:
+        if self._probe is None or self._probe.done():
+            self._started_at = time.monotonic()
+            self._probe = self._link.spawn(self._run_probe())
+        return self._probe
+
+    async def _run_probe(self) -> str | None:
+        link = self._link
+        if not link.profile.can(Ability.SCRATCH):
+            return None
+        try:
+            backend: MeasuresScratch = await link.require(Ability.SCRATCH, MeasuresScratch)
+            async with link.writer.transaction() as db:
+                mine = (
+                    f"SELECT uid FROM jobs WHERE {rows.ON_BOARD} AND state = 'running' AND cluster = ?1 AND user IS ?2"
+                )
+                clause = f"(uid IN ({mine}) OR parent_uid IN ({mine})) AND state = 'running' AND tasks IS NULL LIMIT ?3"
+                running = await jobs.select(db, clause, link.name, link.profile.user, _JOBS_OFFERED)
+            disks = await backend.measure_scratch(running, link.reader.nodes(link.name))
+            async with link.writer.transaction() as db:
+                await clusters.save_scratch(db, link.name, disks, time.time())
+        except Exception as error:
+            failure = as_qdeck_error(error, link.writer)
+            log.warning("%s: scratch: %s", link.name, failure)
+            return str(failure)
+        link.notify("scratch")
+        return None

@@ -1,0 +1,104 @@
+"""Sending each submit exactly once, and finding those whose reply was lost."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from qdeck_backends.interface import Plan, Submits
+from qdeck_daemon.failures import as_qdeck_error
+from qdeck_daemon.tracking.link import Link
+from qdeck_store.errors import BadReply, NotConnected, OutcomeUnknown, QdeckError, Refused, StoreError, UsageError
+from qdeck_store.records import Job
+from qdeck_store.spec import JobSpec
+from qdeck_store.writing import jobs
+from qdeck_store.writing.jobs import Unanswered
+
+log = logging.getLogger(__name__)
+
+_PROMPT_SEARCHES = (0.5, 3)
+# A frozen controller may take a job long after the command gave up, so both must be passed to call it lost.
+_SEARCHES = 5
+_SEARCH_TIME = 900
+
+
+class Submissions:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._in_flight: set[str] = set()
+        self._searches: Counter[str] = Counter()
+
+    async def send(self, backend: Submits, plan: Plan, receipt: str | None, recorded: JobSpec) -> Job:
+        sent = Unanswered(plan.tag, time.time(), receipt)
+        self._in_flight.add(sent.tag)
+        try:
+            async with self._link.writer.transaction(durable=True) as db:
+                await jobs.begin_submission(db, self._link.name, sent, recorded)
+            try:
+                if not (made := await backend.send(plan, receipt)):
+                    raise BadReply("The reply names no job.")
+            except (Refused, UsageError, NotConnected) as error:
+                await self._close(sent, "refused", str(error))
+                raise
+            except Exception as error:
+                made = await self._search_at_once(backend, sent, as_qdeck_error(error, self._link.writer))
+            try:
+                return await self._adopt(sent, made)
+            except StoreError as error:
+                ref = f"{self._link.name}:{made[0].parent_id or made[0].id}"
+                raise OutcomeUnknown(f"{ref} was submitted, but isn't recorded yet. {error}") from None
+        finally:
+            self._in_flight.discard(sent.tag)
+
+    async def look_for_unanswered(self) -> None:
+        """One search a poll, taking turns, so that many lost replies don't become a flood."""
+        backend = self._link.backend
+        async with self._link.writer.transaction() as db:
+            unanswered = await jobs.unanswered_submissions(db, self._link.name)
+            unanswered = [sent for sent in unanswered if sent.tag not in self._in_flight]
+        if not unanswered or not isinstance(backend, Submits):
+            return
+        sent = min(unanswered, key=lambda each: self._searches[each.tag])
+        try:
+            found = await backend.find(sent.tag, sent.receipt, sent.created_at)
+        except QdeckError as error:
+            log.warning("%s: looking for the submit tagged %s: %s", self._link.name, sent.tag, error)
+            return
+        self._searches[sent.tag] += 1
+        if found:
+            job = await self._adopt(sent, found)
+            log.info("%s is the submit tagged %s", job.ref, sent.tag)
+        elif self._searches[sent.tag] >= _SEARCHES and time.time() - sent.created_at > _SEARCH_TIME:
+            await self._close(sent, "lost", "The cluster has no trace of it.")
+            log.warning("%s: the submit tagged %s never arrived", self._link.name, sent.tag)
+
+    async def _search_at_once(self, backend: Submits, sent: Unanswered, cause: QdeckError) -> list[Job]:
+        for delay in _PROMPT_SEARCHES:
+            await asyncio.sleep(delay)
+            try:
+                if found := await backend.find(sent.tag, sent.receipt, sent.created_at):
+                    return found
+            except QdeckError:
+                break
+        raise OutcomeUnknown(
+            f"No reply came, so the job may or may not exist ({str(cause).rstrip('.')}). "
+            f"qdeck keeps looking for its tag, {sent.tag}, and won't send it again."
+        )
+
+    async def _adopt(self, sent: Unanswered, made: Sequence[Job]) -> Job:
+        user = self._link.profile.user
+        stamped = [
+            job._replace(tag=sent.tag, user=job.user or user, submitted_at=job.submitted_at or sent.created_at)
+            for job in made
+        ]
+        async with self._link.writer.transaction() as db:
+            job = await self._link.ledger.adopt(db, stamped)
+            await jobs.settle_submission(db, sent.tag, "accepted", job.uid)
+        self._searches.pop(sent.tag, None)
+        return job
+
+    async def _close(self, sent: Unanswered, status: str, error: str) -> None:
+        async with self._link.writer.transaction() as db:
+            await jobs.settle_submission(db, sent.tag, status, None, error)
+        self._searches.pop(sent.tag, None)

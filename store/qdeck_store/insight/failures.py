@@ -1,0 +1,64 @@
+"""Why a job failed, in plain words."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from qdeck_store.arrays import format_tasks
+from qdeck_store.reader import Reader
+from qdeck_store.records import Job
+from qdeck_store.states import Cause
+from qdeck_store.units import format_duration, format_size
+
+# Linux's numbers: the cluster's, whatever this machine runs.
+_SIGNALS = {1: "hang-up", 2: "interrupt", 4: "illegal instruction", 6: "abort", 7: "bus error", 8: "arithmetic error"}
+_SIGNALS |= {9: "kill", 11: "segmentation fault", 13: "broken pipe", 15: "terminate", 24: "CPU time limit"}
+_EXIT_CODES = {126: "the program can't be run", 127: "command not found"}
+_LONGEST_LIST = 200
+
+
+class FailureGroup(NamedTuple):
+    """An array's tasks that failed alike."""
+
+    summary: str
+    cause: str | None
+    size: int
+    task_ids: str
+
+
+def failure_sentence(job: Job) -> str:
+    match job.cause:
+        case Cause.OUT_OF_MEMORY:
+            return "Out of memory" + (f" (it asked for {format_size(job.memory)})." if job.memory else ".")
+        case Cause.TIME_LIMIT:
+            return "Reached its time limit" + (f" of {format_duration(job.time_limit)}." if job.time_limit else ".")
+        case Cause.NODE_FAILURE:
+            return "Its node failed."
+        case Cause.PREEMPTED:
+            return "Preempted."
+        case Cause.NOT_STARTED:
+            return f"Could not start: {job.reason}" if job.reason else "Could not start."
+    if job.signal:
+        return f"Killed by signal {job.signal}{_aside(_SIGNALS.get(job.signal))}."
+    if job.exit_code:
+        # A shell reports its child's death by signal N as 128 + N.
+        meaning = _EXIT_CODES.get(job.exit_code) or _SIGNALS.get(job.exit_code - 128)
+        return f"Exit code {job.exit_code}{_aside(meaning)}."
+    return job.reason or "The scheduler gives no cause."
+
+
+def failure_groups(reader: Reader, array: Job) -> list[FailureGroup]:
+    """The commonest first; empty for a job that is no array."""
+    alike: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for task in reader.select_jobs("parent_uid = ? AND state = 'failed'", (array.uid,)):
+        alike[failure_sentence(task), task.cause].append(task.task_id or task.id)
+    groups = [FailureGroup(summary, cause, len(ids), _task_list(ids)) for (summary, cause), ids in alike.items()]
+    return sorted(groups, key=lambda group: -group.size)
+
+
+def _task_list(ids: list[str]) -> str:
+    listed = format_tasks(map(int, ids)) if all(map(str.isdecimal, ids)) else ",".join(ids)
+    return listed if len(listed) <= _LONGEST_LIST else listed[:_LONGEST_LIST].rpartition(",")[0] + ",…"
+
+
+def _aside(meaning: str | None) -> str:
+    return f" ({meaning})" if meaning else ""

@@ -1,0 +1,113 @@
+"""Where a job could run, going by the last poll. Priorities and site limits are the scheduler's secret."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from qdeck_store.profile import Ability
+from qdeck_store.reader import Reader
+from qdeck_store.records import Cluster, Node, Pool
+from qdeck_store.spec import JobSpec, Parallel
+from qdeck_store.states import Health
+from qdeck_store.units import format_duration, format_size
+
+
+class Fit(StrEnum):
+    NOW = "fits now"
+    WAIT = "would wait"
+    UNKNOWN = "unknown"
+    NEVER = "never"
+
+
+class Placement(NamedTuple):
+    cluster: str
+    pool: str
+    fit: Fit
+    why: str
+    slots_free: int | None
+    slots_waiting: int | None
+
+
+class _Room(NamedTuple):
+    slots: int
+    memory: float
+    gpus: int
+
+
+def rank_pools(reader: Reader, specs: Mapping[str, JobSpec]) -> list[Placement]:
+    """Every pool of these clusters, the best first. `specs` holds the job as it reads for each cluster."""
+    ranked = []
+    for cluster in reader.clusters():
+        if (spec := specs.get(cluster.name)) is None:
+            continue
+        members: dict[str, list[Node]] = defaultdict(list)
+        for node in reader.nodes(cluster.name):
+            for name in node.pools:
+                members[name].append(node)
+        for pool in reader.pools(cluster.name):
+            fit, why = _judge(cluster, pool, members[pool.name], spec)
+            spare = (pool.slots_free or 0) - (pool.slots_waiting or 0)
+            order = (list(Fit).index(fit), cluster.profile.last_resort, -spare)
+            ranked.append((order, Placement(cluster.name, pool.name, fit, why, pool.slots_free, pool.slots_waiting)))
+    return [placement for _, placement in sorted(ranked, key=lambda each: each[0])]
+
+
+def _judge(cluster: Cluster, pool: Pool, nodes: Sequence[Node], spec: JobSpec) -> tuple[Fit, str]:
+    profile = cluster.profile
+    if not profile.can(Ability.SUBMIT):
+        return Fit.NEVER, "The cluster is read-only."
+    if missing := sorted(spec.keys_in_use() - set(profile.submit_keys) - {"command"}):
+        return Fit.NEVER, f"{profile.title} can't honour {', '.join(missing)}."
+    if spec.time and pool.time_limit and spec.time > pool.time_limit:
+        return Fit.NEVER, f"Its time limit is {format_duration(pool.time_limit)}."
+    if spec.pe and spec.pe not in pool.parallel_environments:
+        return Fit.NEVER, f"It has no parallel environment {spec.pe}."
+    if not nodes:
+        return Fit.WAIT if pool.nodes == 0 else Fit.UNKNOWN, "It has no nodes now."
+    if lack := _shortage([_when_empty(node) for node in nodes], spec, "has"):
+        return Fit.NEVER, lack
+    if cluster.health is not Health.OK:
+        return Fit.UNKNOWN, f"It is large enough, but the cluster is {cluster.health}."
+    if pool.slots_free is not None and pool.slots_free < _slots(spec):
+        return Fit.WAIT, f"It has {pool.slots_free} slots free ({pool.state})."
+    if lack := _shortage([_now(node) for node in nodes], spec, "has free"):
+        return Fit.WAIT, lack
+    ahead = f"; {pool.slots_waiting:,} slots are waiting, and may go first" if pool.slots_waiting else ""
+    return Fit.NOW, f"There is room{ahead}."
+
+
+def _when_empty(node: Node) -> _Room:
+    return _Room(node.slots_total or 0, node.memory_total or math.inf, node.gpus_total or 0)
+
+
+def _now(node: Node) -> _Room:
+    whole = _when_empty(node)
+    return _Room(node.slots_free or 0, whole.memory - (node.memory_used or 0), whole.gpus - (node.gpus_used or 0))
+
+
+def _slots(spec: JobSpec) -> int:
+    return spec.slots or spec.nodes or 1
+
+
+def _shortage(rooms: Sequence[_Room], spec: JobSpec, has: str) -> str | None:
+    """What keeps the job from fitting in these nodes, if anything."""
+    slots = _slots(spec)
+    anywhere = spec.parallel is Parallel.MPI and not spec.nodes
+    count = spec.nodes or 1
+    slots_each = 1 if anywhere else math.ceil(slots / count)
+    memory_each = (spec.memory or 0) / (slots if anywhere else count)
+    needs: list[tuple[str, Callable[[_Room], bool]]] = [
+        (f"{spec.gpus} GPU{'s' * (spec.gpus != 1)}", lambda room: room.gpus >= (spec.gpus or 0)),
+        (f"{slots_each} slot{'s' * (slots_each > 1)}", lambda room: room.slots >= slots_each),
+        (f"{format_size(memory_each)} of memory", lambda room: room.memory >= memory_each),
+    ]
+    verb, _, when = has.partition(" ")
+    for need, is_met in needs:
+        rooms = [room for room in rooms if is_met(room)]
+        if len(rooms) < count:
+            subject = f"Only {len(rooms)} of the {count} nodes needed would have" if rooms else f"No node {verb}"
+            return f"{subject} {need} {when}".rstrip() + "."
+    ranks = sum(int(min(room.slots, room.memory / memory_each)) if memory_each else room.slots for room in rooms)
+    return f"It {verb} room for {ranks} of the {slots} ranks." if anywhere and ranks < slots else None

@@ -1,0 +1,110 @@
+"""What a job used against what it asked for, and what to ask for next time."""
+
+import math
+from typing import NamedTuple
+
+from qdeck_store.answers import Usage
+from qdeck_store.reader import Reader
+from qdeck_store.records import Job
+from qdeck_store.spec import Resize
+from qdeck_store.states import Cause, State
+from qdeck_store.units import GIB, MIB, format_duration, format_size
+
+NEAR_LIMIT = 0.9
+_MEMORY_HEADROOM, _TIME_HEADROOM = 1.25, 1.5
+# Accounting samples about twice a minute, so it can miss all that a shorter job did.
+_SHORTEST_TO_JUDGE = 60
+
+
+class Sizing(NamedTuple):
+    slots: int | None
+    cpu_time: float | None
+    # The share of its slots' time that it spent computing.
+    cpu_efficiency: float | None
+    memory: int | None
+    peak_memory: int | None
+    time_limit: int | None
+    elapsed: float | None
+    warnings: tuple[str, ...]
+    # Only what is worth changing.
+    suggested: Resize
+
+    def lines(self) -> list[tuple[str, str]]:
+        """(label, text) for CPU, memory and time."""
+        cpu = "unknown" if self.cpu_time is None else format_duration(self.cpu_time)
+        if self.cpu_efficiency is not None and self.slots:
+            cpu += f", {self.cpu_efficiency:.0%} of {self.slots} slot{'s' * (self.slots > 1)}"
+        memory = "unknown" if self.peak_memory is None else f"{format_size(self.peak_memory)} at the peak"
+        elapsed = "unknown" if self.elapsed is None else format_duration(self.elapsed)
+        if self.memory:
+            memory += f", {_share(self.peak_memory, self.memory)}of {format_size(self.memory)}"
+        if self.time_limit:
+            elapsed += f", {_share(self.elapsed, self.time_limit)}of {format_duration(self.time_limit)}"
+        return [("CPU", cpu), ("Memory", memory), ("Time", elapsed)]
+
+
+def sizing(job: Job, usage: Usage, now: float) -> Sizing:
+    elapsed = job.elapsed(now)
+    cpu_time = job.cpu_time if usage.cpu_time is None else usage.cpu_time
+    peak = usage.peak_memory or job.peak_memory
+    efficiency = cpu_time / elapsed / job.slots if cpu_time is not None and elapsed and job.slots else None
+    warnings = (time_warning(job, now), memory_warning(job, peak))
+    suggested = _suggestion(job, efficiency, peak, elapsed or 0)
+    facts = (job.slots, cpu_time, efficiency, job.memory, peak, job.time_limit, elapsed)
+    return Sizing(*facts, tuple(filter(None, warnings)), suggested)
+
+
+def time_warning(job: Job, now: float) -> str | None:
+    elapsed = job.elapsed(now)
+    if job.state is State.RUNNING and job.time_limit and elapsed and elapsed >= NEAR_LIMIT * job.time_limit:
+        left = format_duration(job.time_limit - elapsed)
+        return f"Near its time limit: {left} of {format_duration(job.time_limit)} left."
+    return None
+
+
+def memory_warning(job: Job, peak: int | None) -> str | None:
+    if job.state is State.RUNNING and job.memory and peak and peak >= NEAR_LIMIT * job.memory:
+        return f"Near its memory limit: {format_size(peak)} of {format_size(job.memory)} used."
+    return None
+
+
+def hungriest_task(reader: Reader, job: Job) -> Job:
+    """The task that an array's request has to fit; any other job stands for itself."""
+    order = f"coalesce(cause IN ('{Cause.OUT_OF_MEMORY}', '{Cause.TIME_LIMIT}'), 0) DESC, peak_memory DESC, started_at"
+    found = list(reader.select_jobs(f"parent_uid = ? AND started_at NOT NULL ORDER BY {order} LIMIT 1", (job.uid,)))
+    return found[0] if found else job
+
+
+def _suggestion(job: Job, efficiency: float | None, peak: int | None, elapsed: float) -> Resize:
+    """A job that was cut short shows only that it needs more, never how little would do."""
+    if job.cause == Cause.OUT_OF_MEMORY and (reached := max(job.memory or 0, peak or 0)):
+        return Resize(memory=_round_memory(2 * reached))
+    if job.cause == Cause.TIME_LIMIT and (reached := job.time_limit or int(elapsed)):
+        return Resize(time=_round_time(2 * reached))
+    if job.state is not State.SUCCEEDED:
+        return Resize()
+    time = _if_worthwhile(_round_time(elapsed * _TIME_HEADROOM), job.time_limit, elapsed)
+    if elapsed < _SHORTEST_TO_JUDGE:
+        return Resize(time=time)
+    memory = _if_worthwhile(_round_memory(peak * _MEMORY_HEADROOM), job.memory, peak) if peak else None
+    idle = efficiency is not None and efficiency < 0.5 and job.slots and (job.nodes or 1) == 1
+    slots = max(1, math.ceil((efficiency or 0) * (job.slots or 1) * 1.2)) if idle else job.slots
+    return Resize(slots=None if slots == job.slots else slots, memory=memory, time=time)
+
+
+def _if_worthwhile(suggested: int, asked: int | None, used: float) -> int | None:
+    return suggested if asked and (suggested <= asked * 0.6 or used >= asked * NEAR_LIMIT) else None
+
+
+def _round_memory(size: float) -> int:
+    step = GIB if size > 2 * GIB else 256 * MIB
+    return max(1, math.ceil(size / step)) * step
+
+
+def _round_time(seconds: float) -> int:
+    step = 3600 if seconds > 2 * 3600 else 600
+    return max(1, math.ceil(seconds / step)) * step
+
+
+def _share(used: float | None, asked: int) -> str:
+    return "" if used is None else f"{used / asked:.0%} "

@@ -1,0 +1,1 @@
+"""The store's write side, which only the daemon uses."""

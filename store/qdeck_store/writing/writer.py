@@ -1,0 +1,159 @@
+"""The one writing connection, and its transactions."""
+
+import asyncio
+import json
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, Self
+
+import aiosqlite
+
+from qdeck_store import schema
+from qdeck_store.errors import StoreError
+from qdeck_store.text import one_line, storable
+
+log = logging.getLogger(__name__)
+
+# Matches a JSON list given as one parameter, which avoids SQLite's limit on their number.
+IN_LIST = "IN (SELECT value FROM json_each(?))"
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Transaction:
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+        # For what mirrors the store in memory, and so must change only if the store does.
+        self.after_commit: list[Callable[[], object]] = []
+
+    async def run(self, sql: str, *parameters: Any) -> list[Any]:
+        """A list or set among the parameters is passed as JSON, for IN_LIST."""
+        values = [json.dumps(list(each)) if isinstance(each, list | set) else _bindable(each) for each in parameters]
+        return list(await self._connection.execute_fetchall(sql, values))
+
+    async def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        """`sql` must be safe to repeat, or the rows free of lone surrogates."""
+        if not rows:
+            return
+        try:
+            await self._connection.executemany(sql, rows)
+        except UnicodeEncodeError:
+            await self._connection.executemany(sql, [tuple(map(_bindable, row)) for row in rows])
+
+    async def set_meta(self, key: str, value: str | None) -> None:
+        await self.run("REPLACE INTO meta VALUES (?, ?)", key, value)
+
+
+class Writer:
+    def __init__(self, connection: aiosqlite.Connection, path: Path, set_aside: Path | None) -> None:
+        self._connection = connection
+        self._path = path
+        self._lock = asyncio.Lock()
+        # Where a damaged store was moved to make way for this one.
+        self.set_aside = set_aside
+        self.damaged = asyncio.Event()
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        set_aside = None
+        try:
+            if path.exists() and _is_damaged(path):
+                set_aside = _set_aside(path)
+            path.touch(0o600)
+            with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+                connection.execute("PRAGMA journal_mode = WAL")
+                schema.migrate(connection)
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"Can't open {path}: {error}.") from None
+        writing = await aiosqlite.connect(path, isolation_level=None)
+        await writing.execute_fetchall(f"PRAGMA journal_size_limit = {16 << 20}")
+        return cls(writing, path, set_aside)
+
+    @asynccontextmanager
+    async def transaction(self, *, durable: bool = False) -> AsyncIterator[Transaction]:
+        """Commits whole or not at all. A `durable` one is on the disk when it returns."""
+        async with self._lock:
+            transaction = Transaction(self._connection)
+            try:
+                await transaction.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                await transaction.run("BEGIN IMMEDIATE")
+                yield transaction
+                await self._commit(transaction.after_commit)
+            except BaseException as error:
+                await self._connection.rollback()
+                if isinstance(error, sqlite3.Error):
+                    self.note_failure(error)
+                    raise StoreError(f"Can't write the store: {error}.") from error
+                raise
+
+    def note_failure(self, error: sqlite3.Error) -> None:
+        """Mark a damaged store, so that the next start sets it aside."""
+        if _is_damage(error):
+            _damage_mark(self._path).touch()
+            self.damaged.set()
+
+    async def find_damage(self) -> str | None:
+        """Read the whole store, on a connection of its own so that polls go on."""
+        try:
+            async with aiosqlite.connect(f"{self._path.as_uri()}?mode=ro", uri=True) as connection:
+                ((verdict,),) = await connection.execute_fetchall("PRAGMA quick_check(1)")
+        except sqlite3.Error as error:
+            if not _is_damage(error):
+                raise
+            verdict = str(error)
+        if verdict == "ok":
+            return None
+        _damage_mark(self._path).touch()
+        return f"{self._path} is damaged: {one_line(verdict)}"
+
+    async def _commit(self, callbacks: Iterable[Callable[[], object]]) -> None:
+        async def commit() -> None:
+            await self._connection.commit()
+            for callback in callbacks:
+                callback()
+
+        # SQLite's thread commits even if the caller is cancelled, so the callbacks must run then too.
+        await asyncio.shield(commit())
+
+    async def close(self) -> None:
+        async with self._lock:
+            await self._connection.close()
+
+
+def _bindable(value: Any) -> Any:
+    return storable(value) if isinstance(value, str) else value
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+
+
+def _damage_mark(path: Path) -> Path:
+    return path.with_name(f"{path.name}.is-damaged")
+
+
+def _is_damaged(path: Path) -> bool:
+    """Opens it read-only, so that a store from a newer version is refused untouched."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+            schema.stored_version(connection)
+            connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
+    except sqlite3.Error as error:
+        if _is_damage(error):
+            return True
+        raise
+    return _damage_mark(path).exists()
+
+
+def _set_aside(path: Path) -> Path:
+    target = path.with_name(f"damaged-{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6}-{path.name}")
+    for suffix in ("-wal", "-shm", ""):
+        if (part := Path(f"{path}{suffix}")).exists():
+            part.rename(f"{target}{suffix}")
+    _damage_mark(path).unlink(missing_ok=True)
+    log.error("The store was damaged, and is kept as %s", target)
+    return target

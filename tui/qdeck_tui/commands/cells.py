@@ -1,0 +1,33 @@
+"""Values as table cells. None stays None, which prints as unknown."""
+
+import time
+from collections.abc import Callable
+
+from qdeck_store.records import Job
+from qdeck_store.units import format_duration, format_size
+
+
+def size(value: float | None) -> str | None:
+    return None if value is None else format_size(value)
+
+
+def duration(value: float | None) -> str | None:
+    return None if value is None else format_duration(value)
+
+
+def age(moment: float | None) -> str | None:
+    return None if moment is None else f"{format_duration(time.time() - moment)} ago"
+
+
+def local_time(moment: float | None) -> str | None:
+    return None if moment is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def share(used: int | None, total: int | None, show: Callable[[int], str] = str) -> str | None:
+    if not total:
+        return None
+    return f"{'?' if used is None else show(used)}/{show(total)}"
+
+
+def task_counts(job: Job) -> str | None:
+    return ", ".join(f"{count:,} {state}" for state, count in job.tasks.items()) if job.tasks else None

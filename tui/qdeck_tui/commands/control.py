@@ -1,0 +1,117 @@
+"""`qdeck kill`, `hold`, `release`, `clear`, `restart` and `resize`."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from qdeck_store.answers import ActionResult
+from qdeck_store.errors import QdeckError, UsageError
+from qdeck_store.forms import parse_values
+from qdeck_store.jobfile import RESIZE_FIELDS
+from qdeck_store.records import Job
+from qdeck_store.spec import Resize
+from qdeck_store.states import LIVE, State
+from qdeck_store.text import printable
+from qdeck_tui.commands import cells
+from qdeck_tui.commands.field_options import field_options, typed
+from qdeck_tui.commands.output import ProgressBar, confirm, json_option, print_json, say, warn, yes_option
+from qdeck_tui.commands.session import Session
+
+_JOBS_NAMED = 10
+
+refs_argument = click.argument("refs", nargs=-1, required=True, metavar="REF...")
+
+
+def _action(name: str, help_text: str, asks_about: frozenset[State]) -> click.Command:
+    @click.command(name, help=help_text)
+    @refs_argument
+    @yes_option
+    @json_option
+    def command(refs: tuple[str, ...], yes: bool, as_json: bool) -> None:
+        session = Session()
+        jobs = session.jobs(refs)
+        if any(job.state in asks_about for job in jobs):
+            _confirm(name, jobs, yes=yes)
+        with ProgressBar() as progress:
+            results = session.client.act(name, [job.uid for job in jobs], progress)
+        for result in () if as_json else results:
+            (warn if result.status else say)(f"{result.ref}: {result.message}")
+        _finish(results, as_json=as_json)
+
+    return command
+
+
+kill = _action("kill", "Kill jobs, arrays or tasks.", LIVE)
+hold = _action("hold", "Keep waiting jobs from starting.", frozenset({State.RUNNING}))
+release = _action("release", "Let held jobs start.", frozenset())
+clear = _action("clear", "Let jobs stuck in an error state try again.", frozenset())
+
+
+@click.command()
+@refs_argument
+@click.option("--failed", is_flag=True, help="Only an array's failed tasks, under their own task ids.")
+@field_options(RESIZE_FIELDS)
+@yes_option
+@json_option
+def restart(refs: tuple[str, ...], failed: bool, yes: bool, as_json: bool, **flags: Any) -> None:
+    """Run jobs again, and print the REF to follow.
+
+    A running job starts over, from its checkpoint if it has one. The size options apply to the new run.
+    """
+    change = Resize(**parse_values(RESIZE_FIELDS, typed(flags)))
+    session = Session()
+    jobs = session.jobs(refs)
+    if not failed and any(not job.state.is_final for job in jobs):
+        _confirm("restart", jobs, yes=yes)
+    results = []
+    for job in jobs:
+        try:
+            result = session.client.restart(job.uid, failed_only=failed, change=change, spec=session.reader.spec(job))
+        except QdeckError as error:
+            result = ActionResult(job.ref, error.exit_status, str(error))
+        results.append(result)
+        if not as_json:
+            (warn if result.status else say)(result.message if result.status else result.ref)
+            sys.stdout.flush()
+    _finish(results, as_json=as_json)
+
+
+@click.command()
+@click.argument("ref")
+@field_options(RESIZE_FIELDS)
+@yes_option
+@json_option
+def resize(ref: str, yes: bool, as_json: bool, **flags: Any) -> None:
+    """Change a job's slots, nodes, memory or time.
+
+    Most schedulers can do this only while the job waits; `restart` takes the same options.
+    """
+    if not (values := parse_values(RESIZE_FIELDS, typed(flags))):
+        raise UsageError("Say what to change: --slots, --nodes, --memory or --time.")
+    session = Session()
+    job = session.job(ref)
+    if job.state is State.RUNNING and values.keys() <= set(session.cluster(job.cluster).profile.resize_running):
+        _confirm("resize", [job], yes=yes)
+    message = session.client.resize(job.uid, Resize(**values))
+    if not as_json:
+        say(message)
+    _finish([ActionResult(job.ref, 0, message)], as_json=as_json)
+
+
+def _confirm(verb: str, jobs: Sequence[Job], *, yes: bool) -> None:
+    named = [f"{job.ref} ({printable(job.name or 'no name')}; {cells.task_counts(job) or job.state})" for job in jobs]
+    if len(named) == 1:
+        confirm(f"{verb.capitalize()} {named[0]}?", yes=yes)
+        return
+    rest = [f"and {len(named) - _JOBS_NAMED:,} more"] if len(named) > _JOBS_NAMED else []
+    listing = "".join(f"  {line}\n" for line in named[:_JOBS_NAMED] + rest)
+    confirm(f"{listing}{verb.capitalize()} these {len(jobs):,} jobs?", yes=yes)
+
+
+def _finish(results: Sequence[ActionResult], *, as_json: bool) -> None:
+    if as_json:
+        print_json(result._asdict() for result in results)
+    # A certain failure outranks an unknown outcome.
+    click.get_current_context().exit(min((result.status for result in results if result.status), default=0))

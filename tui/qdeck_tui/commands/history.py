@@ -1,0 +1,71 @@
+"""`qdeck history`."""
+
+import csv
+import re
+import sys
+import time
+from collections.abc import Iterable
+
+import click
+
+from qdeck_store import listings
+from qdeck_store.text import printable
+from qdeck_store.units import parse_duration
+from qdeck_store.windows import Query
+from qdeck_tui.commands import cells
+from qdeck_tui.commands.jobs import HEADINGS, job_row
+from qdeck_tui.commands.json_records import Record, job_record
+from qdeck_tui.commands.output import cluster_option, json_option, print_json, print_table
+from qdeck_tui.commands.session import Session
+
+_CSV_COLUMNS = (
+    *("ref", "cluster", "id", "name", "user", "state", "cause", "exit_code", "signal", "queue", "slots", "nodes"),
+    *("memory", "time_limit", "gpus", "cpu_time", "peak_memory", "submitted_at", "started_at", "ended_at", "reason"),
+)
+_SHOWN_BY_DEFAULT = 50
+_END = "coalesce(ended_at, left_at, 0)"
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[FILTER]...")
+@cluster_option
+@click.option("--since", metavar="DURATION", help="Only jobs that ended this recently, like 12h or 7d.")
+@click.option("-n", "--limit", type=click.IntRange(0), help=f"At most this many; a table shows {_SHOWN_BY_DEFAULT}.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, safe to open in a spreadsheet.")
+@json_option
+def history(
+    words: tuple[str, ...], cluster: str | None, since: str | None, limit: int | None, as_csv: bool, as_json: bool
+) -> None:
+    """Search the jobs that have ended, newest first.
+
+    FILTER is as in the dashboard: free text, and terms like state:failed or queue:gpu. Works offline.
+    """
+    earliest = time.time() - parse_duration(since) if since else 0
+    session = Session()
+    if limit is None:
+        limit = -1 if as_csv or as_json else _SHOWN_BY_DEFAULT
+    where, parameters = Query(listings.HISTORY, filter=" ".join(words)).where
+    clause = f"{where} AND {_END} >= ? AND (? IS NULL OR cluster = ?) ORDER BY {_END} DESC LIMIT ?"
+    found = session.reader.select_jobs(clause, (*parameters, earliest, cluster, cluster, limit))
+    if cluster and not session.reader.db.execute("SELECT 1 FROM clusters WHERE name = ?", (cluster,)).fetchall():
+        session.cluster(cluster)
+    if as_json:
+        print_json(job_record(job, {}) for job in found)
+    elif as_csv:
+        _print_csv(job_record(job, {}) for job in found)
+    else:
+        rows = ((cells.local_time(job.ended_at or job.left_at), *job_row(job, {})) for job in found)
+        print_table(("ENDED", *HEADINGS), rows, empty="No ended job matches.")
+
+
+def _print_csv(records: Iterable[Record]) -> None:
+    writer = csv.writer(sys.stdout)
+    writer.writerow(_CSV_COLUMNS)
+    writer.writerows([_inert(record[column]) for column in _CSV_COLUMNS] for record in records)
+
+
+def _inert(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula, and some split cells at semicolons too."""
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])", r"\1'", printable(value))

@@ -1,0 +1,65 @@
+"""`qdeck jobs`."""
+
+import time
+from collections.abc import Mapping
+
+import click
+
+from qdeck_store.errors import UsageError, suggestion
+from qdeck_store.insight.failures import failure_sentence
+from qdeck_store.records import Cluster, Job
+from qdeck_store.states import LIVE, State
+from qdeck_tui.commands import cells
+from qdeck_tui.commands.json_records import is_stale, job_record
+from qdeck_tui.commands.output import cluster_option, json_option, print_json, print_table
+from qdeck_tui.commands.session import Session
+
+HEADINGS = ("REF", "NAME", "USER", "STATE", "QUEUE", "SLOTS", "MEMORY", "ELAPSED", "NOTE")
+
+
+@click.command()
+@cluster_option
+@click.option("-a", "--all", "with_ended", is_flag=True, help="Ended jobs too.")
+@click.option("--tasks", is_flag=True, help="List each array's tasks in its place.")
+@click.option("--state", "states", multiple=True, metavar="STATE", help=f"Only these: {', '.join(State)}.")
+@json_option
+def jobs(cluster: str | None, with_ended: bool, tasks: bool, states: tuple[str, ...], as_json: bool) -> None:
+    """List the jobs of every cluster.
+
+    Reads the store, so it costs the schedulers nothing and works offline.
+    """
+    wanted = parse_states(states) or (set(State) if with_ended else LIVE)
+    session = Session()
+    clusters = session.listed(cluster)
+    found = session.reader.jobs(cluster, wanted, unfold=tasks)
+    if as_json:
+        print_json(job_record(job, clusters) for job in found)
+    else:
+        empty = "No jobs." if with_ended or states else "No live jobs; --all lists ended ones."
+        print_table(HEADINGS, (job_row(job, clusters) for job in found), empty=empty)
+
+
+def parse_states(words: tuple[str, ...]) -> set[State]:
+    names = [name.strip().lower() for word in words for name in word.split(",")]
+    for name in names:
+        if name not in list(State):
+            raise UsageError(f"{name!r} is not a state{suggestion(name, map(str, State))}")
+    return set(map(State, names))
+
+
+def job_row(job: Job, clusters: Mapping[str, Cluster]) -> tuple[object, ...]:
+    stale = not job.state.is_final and is_stale(job.cluster, clusters)
+    now = (clusters[job.cluster].polled_at if stale and job.cluster in clusters else None) or time.time()
+    note = cells.task_counts(job) or (failure_sentence(job) if job.state is State.FAILED else job.reason)
+    state = f"{job.state} (stale)" if stale else job.state
+    return (
+        job.ref,
+        job.name,
+        job.user,
+        state,
+        job.queue,
+        job.slots,
+        cells.size(job.memory),
+        cells.duration(job.elapsed(now)),
+        note,
+    )

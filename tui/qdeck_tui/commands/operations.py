@@ -1,0 +1,139 @@
+"""Commands for the operations that a cluster declares: on pools, on nodes, and `move` and `priority` on jobs."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qdeck_store.errors import QdeckError, Refused, UsageError
+from qdeck_store.forms import normal_key, parse_values
+from qdeck_store.paths import Paths
+from qdeck_store.profile import Operation, Target
+from qdeck_store.reader import Reader
+from qdeck_store.records import Cluster
+from qdeck_store.tomlfile import read_toml
+from qdeck_tui.commands.field_options import field_options, typed
+from qdeck_tui.commands.output import confirm, say, yes_option
+from qdeck_tui.commands.session import Session
+
+
+class _Operations(click.Group):
+    """Subcommands and their options come from the profile of the cluster named in the arguments."""
+
+    target: Target
+    always_listed: dict[str, str]
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.always_listed | self._declared())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.always_listed and cmd_name not in self._declared():
+            with suppress(QdeckError):
+                Session().polled()
+        declared = self._declared()
+        if (title := self.always_listed.get(cmd_name) or getattr(declared.get(cmd_name), "title", None)) is None:
+            return None
+
+        @click.command(
+            cmd_name, short_help=title, add_help_option=False, context_settings={"ignore_unknown_options": True}
+        )
+        @click.argument("words", nargs=-1, type=click.UNPROCESSED)
+        def dispatch(words: tuple[str, ...]) -> None:
+            wants_help = not {"-h", "--help"}.isdisjoint(words)
+            operation = self._find(
+                cmd_name, words, declared, Operation(cmd_name, self.target, title) if wants_help else None
+            )
+            command = _command(operation)
+            with command.make_context(cmd_name, list(words), parent=ctx) as inner:
+                command.invoke(inner)
+
+        return dispatch
+
+    def _declared(self) -> dict[str, Any]:
+        with suppress(QdeckError):
+            operations = (each for cluster in Reader(Paths.current()).clusters() for each in cluster.profile.operations)
+            return {each.name: each for each in operations if each.target is self.target}
+        return {}
+
+    def _find(self, name: str, words: tuple[str, ...], declared: dict[str, Any], blank: Operation | None) -> Operation:
+        session = Session()
+        known = {cluster.name for cluster in session.reader.clusters()}
+        named = [word.partition(":")[0] for word in words if ":" in word and not word.startswith("-")]
+        if not named:
+            if blank:
+                return declared.get(name) or blank
+            raise UsageError(f"Name the {self.target} as CLUSTER:{self.target.upper()}.")
+        chosen = next((each for each in named if each in known), named[0])
+        return find_operation(session.polled(chosen)[chosen], self.target, name)
+
+
+class PoolOperations(_Operations):
+    target = Target.POOL
+    always_listed = {"create": "Create a pool.", "resize": "Resize a pool.", "delete": "Delete a pool."}
+
+
+class _NodeOperations(_Operations):
+    target = Target.NODE
+    always_listed = {"reboot": "Reboot a node.", "remove": "Remove a node from its pool."}
+
+
+def find_operation(cluster: Cluster, target: Target, name: str) -> Operation:
+    if operation := cluster.profile.operation(target, name):
+        return operation
+    if cluster.read_only:
+        raise Refused(f"{cluster.name} is read-only in the config.")
+    raise Refused(f"{cluster.name} ({cluster.profile.title}) has no {name!r} for a {target}.")
+
+
+def _command(operation: Operation) -> click.Command:
+    @click.command(operation.name, help=operation.title)
+    @click.argument("ref", metavar=f"CLUSTER:{operation.target.upper()}")
+    @click.option(
+        "-f", "--file", "settings_file", type=click.Path(path_type=Path), help="A TOML file of these settings."
+    )
+    @field_options(operation.fields)
+    @yes_option
+    def run(ref: str, settings_file: Path | None, yes: bool, **flags: Any) -> None:
+        cluster, _, subject = ref.partition(":")
+        if not subject:
+            raise UsageError(f"Name the {operation.target} as CLUSTER:{operation.target.upper()}.")
+        written = read_toml(settings_file) if settings_file else {}
+        values = {key: value for key, value in written.items() if normal_key(key) not in typed(flags)} | typed(flags)
+        try:
+            parse_values(operation.fields, values)
+        except UsageError as error:
+            raise UsageError(f"{settings_file}: {error}" if settings_file else str(error)) from None
+        if operation.destructive:
+            confirm(f"{operation.title.rstrip('.')}: {ref}?", yes=yes)
+        say(Session().client.operate(cluster, operation.target, operation.name, subject, values))
+
+    return run
+
+
+@click.group(cls=_NodeOperations)
+def nodes() -> None:
+    """Reboot or remove a cloud pool's node."""
+
+
+@click.command()
+@click.argument("ref")
+@click.option("--queue", required=True, help="The queue to move it to.")
+def move(ref: str, queue: str) -> None:
+    """Move a job to another queue, where the scheduler can."""
+    _on_job(ref, "move", queue=queue)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("ref")
+@click.argument("value", required=False, metavar="PRIORITY")
+@click.option("--priority", "flag", metavar="N", help="The new priority, as an option.")
+def priority(ref: str, value: str | None, flag: str | None) -> None:
+    """Change a job's priority, where the scheduler can."""
+    _on_job(ref, "priority", priority=value or flag)
+
+
+def _on_job(ref: str, name: str, **values: Any) -> None:
+    session = Session()
+    job = session.job(ref)
+    say(session.client.operate(job.cluster, Target.JOB, name, job.uid, values))

@@ -1,0 +1,143 @@
+"""Printing: tables for people, JSON for scripts, and questions and progress on stderr."""
+
+import json
+import os
+import shutil
+import sys
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qdeck_store.errors import QdeckError, UsageError
+from qdeck_store.text import printable, printable_lines
+
+if TYPE_CHECKING:
+    from qdeck_store.answers import Progress, Prompt
+
+_COLOURS = {
+    **dict.fromkeys(("running", "succeeded", "ok", "idle"), "green"),
+    **dict.fromkeys(("pending", "held", "suspended", "stale", "connecting", "drained"), "yellow"),
+    **dict.fromkeys(("failed", "error", "needs-login", "down"), "red"),
+}
+_COLOURED_COLUMNS = ("STATE", "HEALTH", "RESULT")
+_WIDEST_CELL = 48
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+cluster_option = click.option("-c", "--cluster", metavar="CLUSTER", help="Only this cluster.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
+
+
+def say(text: str) -> None:
+    _write(printable_lines(text) + "\n")
+
+
+def warn(text: str) -> None:
+    print(f"qdeck: {printable_lines(text)}", file=sys.stderr)
+
+
+def print_json(records: Iterable[Mapping[str, Any]]) -> None:
+    """An array with one object a line, written as it is read."""
+    separator = "[\n"
+    for record in records:
+        sys.stdout.write(separator + json.dumps(record))
+        separator = ",\n"
+    sys.stdout.write("[]\n" if separator == "[\n" else "\n]\n")
+
+
+def print_object(record: Mapping[str, Any]) -> None:
+    print(json.dumps(record, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:
+    """Unknown values show as `-`. Long cells are cut only on a terminal."""
+    cells = [["-" if value in (None, "") else printable(str(value)) for value in row] for row in rows]
+    if not cells:
+        print(empty, file=sys.stderr)
+        return
+    on_terminal = sys.stdout.isatty()
+    if on_terminal:
+        cells = [[row[0], *(_cut(cell, _WIDEST_CELL) for cell in row[1:-1]), row[-1]] for row in cells]
+    widths = [max(map(_width, column)) for column in zip(headings, *cells, strict=True)]
+    widths[-1] = 0
+    coloured = on_terminal and not os.environ.get("NO_COLOR")
+    for row in (headings, *cells):
+        padded = [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        if coloured and row is headings:
+            padded = [click.style(cell, bold=True) for cell in padded]
+        elif coloured:
+            padded = [
+                click.style(cell, fg=_COLOURS.get(cell.partition(" ")[0])) if heading in _COLOURED_COLUMNS else cell
+                for cell, heading in zip(padded, headings, strict=True)
+            ]
+        _write("  ".join(padded) + "\n")
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    print(f"{printable_lines(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not sys.stdin.isatty():
+        print(file=sys.stderr)
+    if not answer:
+        raise UsageError("Nobody answered, so nothing was done; pass --yes to skip the question.")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise QdeckError("Nothing was done.")
+
+
+def ask(prompt: "Prompt") -> str | None:
+    """Answer a login's question from the terminal, or from a line of piped input."""
+    text = printable_lines(prompt.text.rstrip()) + (" [y/N] " if prompt.confirm else " ")
+    if prompt.secret and not prompt.confirm and sys.stdin.isatty():
+        import getpass
+
+        try:
+            return getpass.getpass(text)
+        except EOFError:
+            return None
+    print(text, end="" if sys.stdin.isatty() else "\n", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.readline()):
+        return None
+    if prompt.confirm:
+        return "yes" if line.strip().lower() in ("y", "yes") else "no"
+    return line.rstrip("\r\n")
+
+
+class ProgressBar:
+    """A line on stderr, if that is a terminal, which goes when the work is over."""
+
+    def __init__(self) -> None:
+        self._shown = False
+
+    def __enter__(self) -> "ProgressBar":
+        return self
+
+    def __call__(self, progress: "Progress") -> None:
+        if sys.stderr.isatty() and progress.total > 1:
+            share = min(1, progress.done / progress.total)
+            line = f"{'█' * round(share * 20):░<20} {share:4.0%} {printable(progress.label)}"
+            print(f"\r{_cut(line, shutil.get_terminal_size().columns - 1)}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._shown = True
+
+    def __exit__(self, *_: object) -> None:
+        if self._shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _write(text: str) -> None:
+    try:
+        sys.stdout.write(text)
+    except UnicodeEncodeError:
+        sys.stdout.write(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)

@@ -1,0 +1,113 @@
+"""What every command starts from: the config, the store, and the daemon when it is needed."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from qdeck_store.config import Config, load_config
+from qdeck_store.errors import OutcomeUnknown, UsageError, suggestion
+from qdeck_store.paths import Paths
+from qdeck_store.reader import DAEMON_DOWN, NoStore, Reader
+from qdeck_store.records import Cluster, Job
+from qdeck_store.states import Health
+from qdeck_store.units import format_duration
+from qdeck_tui.commands.output import warn
+
+if TYPE_CHECKING:
+    from qdeck_daemon.client import Client
+
+_STILL_RUNNING = "The daemon keeps its last good config."
+
+
+def usable_config(paths: Paths) -> Config:
+    """A broken config is an error, unless a daemon still runs on the last good one."""
+    try:
+        return load_config(paths.config)
+    except UsageError as error:
+        if not paths.daemon_is_running():
+            raise
+        warn(f"{error} {_STILL_RUNNING}")
+        return Config()
+
+
+class Session:
+    def __init__(self) -> None:
+        self.paths = Paths.current()
+        self.config = usable_config(self.paths)
+
+    @cached_property
+    def client(self) -> "Client":
+        from qdeck_daemon.client import Client
+
+        return Client(self.paths)
+
+    @cached_property
+    def reader(self) -> Reader:
+        """Starts the daemon only if the store doesn't match the config."""
+        try:
+            reader = Reader(self.paths)
+            if self._is_in_step(reader):
+                return reader
+            reader.close()
+        except NoStore:
+            pass
+        if (error := self.client.start()["config_error"]) and self.config.exists:
+            warn(f"{error} {_STILL_RUNNING}")
+        return Reader(self.paths)
+
+    def _is_in_step(self, reader: Reader) -> bool:
+        applied = reader.meta("config_signature")
+        return applied == self.paths.config_signature() and reader.meta("config_error") is None
+
+    def cluster(self, name: str | None) -> Cluster:
+        """The named cluster, or the default one."""
+        if name and self.config.exists and name not in self.config.clusters:
+            raise UsageError(f"No cluster is named {name!r}{suggestion(name, self.config.clusters)}")
+        if name is None and not self.config.exists:
+            # What answers on this machine may have changed since a daemon last looked.
+            self.client.start()
+        return self.reader.cluster(name)
+
+    def polled(self, name: str | None = None) -> dict[str, Cluster]:
+        """One cluster or all, waiting for the first poll of any that has had none."""
+
+        def chosen() -> list[Cluster]:
+            return [self.cluster(name)] if name else self.reader.clusters()
+
+        untried = [each for each in chosen() if each.polled_at is None and each.error in (None, DAEMON_DOWN)]
+        if untried:
+            self.client.refresh(name, only="unpolled")
+        return {cluster.name: cluster for cluster in chosen()}
+
+    def listed(self, name: str | None) -> dict[str, Cluster]:
+        """Like `polled`, and says on stderr whose data is old."""
+        clusters = self.polled(name)
+        for cluster in clusters.values():
+            if cluster.health is not Health.OK:
+                warn(staleness(cluster))
+        return clusters
+
+    def jobs(self, refs: Sequence[str]) -> list[Job]:
+        return list({job.uid: job for job in map(self.job, refs)}.values())
+
+    def job(self, ref: str) -> Job:
+        """Polls once for a job that the store lacks, as it may have been submitted by other means."""
+        if job := self.reader.find(ref):
+            return job
+        cluster, colon, _ = ref.strip().partition(":")
+        errors = self.client.refresh(cluster if colon else None, only="jobs")
+        if job := self.reader.find(ref):
+            return job
+        for name, error in errors.items():
+            if error:
+                raise OutcomeUnknown(f"No job {ref} is known, and {name} can't be asked: {error}")
+        raise UsageError(f"No job {ref} is known.")
+
+
+def staleness(cluster: Cluster) -> str:
+    age = f"is {format_duration(time.time() - cluster.polled_at)} old" if cluster.polled_at else "has not come yet"
+    remedy = {DAEMON_DOWN: " `qdeck refresh` starts it."}.get(cluster.error or "", "")
+    if cluster.health is Health.NEEDS_LOGIN and "qdeck login" not in (cluster.error or ""):
+        remedy = f" Run `qdeck login {cluster.name}`."
+    return f"Data from {cluster.name} {age} ({cluster.health}){': ' + cluster.error if cluster.error else '.'}{remedy}"

@@ -1,0 +1,150 @@
+"""`qdeck show`, `why` and `usage`."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import click
+
+from qdeck_store.errors import QdeckError, Refused
+from qdeck_store.insight.failures import failure_groups, failure_sentence
+from qdeck_store.insight.sizing import hungriest_task, sizing
+from qdeck_store.profile import Ability
+from qdeck_store.records import Job
+from qdeck_store.spec import given
+from qdeck_store.states import WAITING, Health, State
+from qdeck_store.text import printable
+from qdeck_store.units import exact_duration, exact_size
+from qdeck_tui.commands import cells
+from qdeck_tui.commands.json_records import Record, iso, job_record
+from qdeck_tui.commands.output import json_option, print_object, say, warn
+from qdeck_tui.commands.session import Session, staleness
+from qdeck_tui.log_text import clean_lines
+
+_STDERR_BYTES, _STDERR_LINES = 8192, 10
+
+
+@click.command()
+@click.argument("ref")
+@json_option
+def show(ref: str, as_json: bool) -> None:
+    """Print one job in full, with its changes of state."""
+    session = Session()
+    job = session.job(ref)
+    clusters = {cluster.name: cluster for cluster in session.reader.clusters()}
+    cluster = clusters.get(job.cluster)
+    if cluster and cluster.health is not Health.OK and not job.state.is_final:
+        warn(staleness(cluster))
+    elif cluster and job.state is State.ERROR and not job.reason:
+        # A listing may say that a job is stuck without saying why.
+        with suppress(QdeckError):
+            job = job._replace(reason=session.client.explain(job.uid).summary)
+    changes = session.reader.state_changes(job.uid)
+    if as_json:
+        history = [{"at": iso(each.at), "state": each.new_state, "reason": each.reason} for each in changes]
+        print_object(job_record(job, clusters) | {"stdout": job.stdout, "stderr": job.stderr, "changes": history})
+        return
+    _print_facts(_facts(job))
+    _print_facts(("Seen", f"{cells.local_time(each.at)}  {each.new_state}") for each in changes)
+
+
+def _facts(job: Job) -> Iterable[tuple[str, object]]:
+    native = f" ({job.native_state})" if job.native_state and job.native_state.lower() != job.state else ""
+    return {
+        "Job": job.ref,
+        "Name": job.name,
+        "User": job.user,
+        "State": f"{job.state}{native}",
+        "Tasks": cells.task_counts(job),
+        "Reason": failure_sentence(job) if job.state is State.FAILED else job.reason,
+        "Queue": job.queue,
+        "Slots": job.slots,
+        "Nodes": job.nodes,
+        "Hosts": job.hosts,
+        "Memory": cells.size(job.memory),
+        "GPUs": job.gpus or None,
+        "Time limit": cells.duration(job.time_limit),
+        "Submitted": cells.local_time(job.submitted_at),
+        "Started": cells.local_time(job.started_at),
+        "Ended": cells.local_time(job.ended_at),
+        "Elapsed": cells.duration(job.elapsed(time.time())),
+        "Exit code": job.exit_code,
+        "Folder": job.workdir,
+        "Link": job.url,
+    }.items()
+
+
+def _print_facts(facts: Iterable[tuple[str, object]]) -> None:
+    for label, value in facts:
+        if value is not None:
+            say(f"{label:<12}{printable(str(value))}")
+
+
+@click.command()
+@click.argument("ref")
+@json_option
+def why(ref: str, as_json: bool) -> None:
+    """Say in plain words why a job waits, or why it failed."""
+    session = Session()
+    job = session.job(ref)
+    states = set(job.tasks or (job.state,))
+    answer: Record = {"ref": job.ref, "state": job.state, "summary": job.reason or f"It is {job.state}."}
+    answer |= {"details": [], "expected_start": None, "impossible": False, "cause": job.cause}
+    answer |= {"failures": [], "stderr": None}
+    expected_start = None
+    if states & WAITING and session.cluster(job.cluster).profile.can(Ability.EXPLAIN):
+        explanation = session.client.explain(job.uid)
+        expected_start = explanation.expected_start
+        answer |= explanation._asdict() | {"expected_start": iso(expected_start)}
+    if State.FAILED in states:
+        answer |= _failure(session, job) | ({"summary": answer["summary"]} if states & WAITING else {})
+    if as_json:
+        print_object(answer)
+        return
+    say(printable(answer["summary"]))
+    if answer["impossible"]:
+        say("No node can ever satisfy this request; change it with `qdeck resize`.")
+    if expected_start:
+        say(f"It is expected to start at {cells.local_time(expected_start)}.")
+    for detail in answer["details"]:
+        say(f"  {printable(detail)}")
+    for group in answer["failures"]:
+        say(f"  {group['size']:,} x {group['summary']} Tasks {printable(group['task_ids'])}")
+    if answer["stderr"]:
+        say("\nThe end of stderr:\n" + "\n".join(f"  {line}" for line in answer["stderr"].splitlines()))
+    if answer["failures"]:
+        say(f"\n`qdeck restart --failed {job.ref}` runs them again.")
+
+
+def _failure(session: Session, job: Job) -> Record:
+    groups = failure_groups(session.reader, job)
+    answer: Record = {"summary": failure_sentence(job), "failures": [group._asdict() for group in groups]}
+    if job.tasks:
+        answer["summary"] = f"{job.tasks[State.FAILED]:,} of {sum(job.tasks.values()):,} tasks failed."
+    with suppress(QdeckError):
+        chunk = session.client.read_log(job.uid, "stderr", -_STDERR_BYTES, _STDERR_BYTES)
+        lines = [line for batch in clean_lines([chunk.data], keep_colours=False) for line in batch]
+        answer["stderr"] = "".join(lines[-_STDERR_LINES:])
+    return answer
+
+
+@click.command()
+@click.argument("ref")
+@json_option
+def usage(ref: str, as_json: bool) -> None:
+    """Compare what a job used with what it asked for."""
+    session = Session()
+    job = session.job(ref)
+    if job.started_at is None:
+        raise Refused(f"{job.ref} is {job.state}, and has not run.")
+    job = hungriest_task(session.reader, job)
+    report = sizing(job, session.client.usage(job.uid), time.time())
+    if as_json:
+        print_object({"ref": job.ref, **report._asdict(), "suggested": given(report.suggested)})
+        return
+    _print_facts([("Job", job.ref), *report.lines()])
+    for warning in report.warnings:
+        say(warning)
+    if suggested := given(report.suggested):
+        shown = {"memory": exact_size, "time": exact_duration}
+        say("Next time, ask for " + " ".join(f"--{key} {shown.get(key, str)(each)}" for key, each in suggested.items()))
