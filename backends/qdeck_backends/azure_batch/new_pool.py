@@ -20,8 +20,8 @@ PUBLISH_HOST_KEYS = f"cat /etc/ssh/ssh_host_*_key.pub > {HOST_KEYS}"
 LINUX_MOUNT, WINDOWS_DRIVE = "qdeck", "S"
 MAX_PACKAGES = 10
 
-# SMB has no modes of its own, so every file gets these; without mfsymlinks, links can't be made.
-_MOUNT_OPTIONS = "-o vers=3.0,dir_mode=0777,file_mode=0777,sec=ntlmssp,mfsymlinks"
+# SMB has no modes of its own, so every file gets these. Without noperm, `cp -p` fails for all but root.
+_MOUNT_OPTIONS = "-o vers=3.0,dir_mode=0777,file_mode=0777,sec=ntlmssp,noperm,mfsymlinks"
 
 
 def fields(supported: Sequence[Image]) -> tuple[Field, ...]:

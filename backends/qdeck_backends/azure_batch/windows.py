@@ -11,6 +11,8 @@ MAX_LINE = 8191
 START_SMPD = 'cmd /d /s /c "start "" /b "%MSMPI_BIN%smpd.exe" -d"'
 
 _SPECIAL = re.compile(r'([()%!^"<>&|])')
+# Variables are expanded before carets are read, so it takes a caret after the % to spoil a name like %PATH:a=b%.
+_SHIELDED = re.compile(rf"{_SPECIAL.pattern}|(?<=%).")
 _PROGRAM = re.compile(r'(?:[^%"\x00-\x1f]|%[\w#.-]+%)+')
 
 
@@ -18,7 +20,7 @@ def quote_arguments(words: Sequence[str]) -> str:
     """Words that reach the program unchanged: quoted for its runtime, then shielded from cmd.exe."""
     if any(re.search(r"[\r\n\ud800-\udfff]", word) for word in words):
         raise UsageError("command: Windows can't pass a line break, or bytes that aren't text, in an argument.")
-    return _SPECIAL.sub(r"^\1", subprocess.list2cmdline(words))
+    return _SHIELDED.sub(r"^\g<0>", subprocess.list2cmdline(words))
 
 
 def quote_program(program: str) -> str:

@@ -53,3 +53,12 @@ async def cloud(service, connect, monkeypatch):
 def work(service):
     """The default pool: one node of two cores and 8 GiB, with four slots and the share."""
     service.add_pool("work", slots=4)
+
+
+@pytest.fixture
+def signed_in(qdeck, service):
+    """The real command, with the stand-in as its cluster `cloud`."""
+    qdeck.env |= keys(service) | NO_KEYRING
+    qdeck.configure(cloud=table(service, pool="work"))
+    qdeck.wait_for_health("cloud")
+    return qdeck

@@ -12,7 +12,20 @@ from qdeck_backends.azure_batch import windows
 from qdeck_store.errors import UsageError
 from tests.backends.azure_batch.standin.image import cmd
 
-AWKWARD = ["", "two words", 'say "hi"', "back\\slash\\", 'a\\"b', "%PATH%", "!x!", "a&b|c>d<e", "^(é)", '" & echo x']
+AWKWARD = [
+    "",
+    "two words",
+    'say "hi"',
+    "back\\slash\\",
+    'a\\"b',
+    "%PATH%",
+    "%PATH:a=b%",
+    "!x!",
+    "a&b|c>d<e",
+    "^(é)",
+    '" & echo x',
+]
+WORDS = st.lists(st.sampled_from([*'ab \t"\\%^&|<>()!é=;,', "%P%", "%P:a=b%"]), max_size=12).map("".join)
 
 
 @pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs MPI")
@@ -42,7 +55,7 @@ async def test_shards_get_their_numbers_and_variables_and_one_failure_fails_the_
     assert (job.state, job.exit_code) == ("failed", 3)
 
 
-@given(st.lists(st.text(st.sampled_from('ab \t"\\%^&|<>()!é=;,') | st.just("P"), max_size=12), max_size=5))
+@given(st.lists(WORDS, max_size=5))
 def test_any_arguments_survive_cmd_and_the_c_runtime(words):
     line = windows.command_line(
         [windows.change_folder("S", "a & b"), windows.command(["my app.exe", *words])], "command"

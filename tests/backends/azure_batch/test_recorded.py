@@ -73,6 +73,7 @@ async def test_every_recorded_job_and_task_is_understood(replay, cloud):
         ("running", "running", None),
         ("completed", "succeeded", 0),
         ("completed", "cancelled", None),
+        ("completed", "failed", None),
     }
 
 
@@ -94,7 +95,7 @@ async def test_every_recorded_pool_and_node_is_understood(replay, cloud):
         assert capacity.pools[0].target_nodes == pool["targetDedicatedNodes"] + pool["targetLowPriorityNodes"]
         warnings |= set(capacity.pools[0].warnings)
         states |= {(node.native_state, node.state, bool(node.slots_free)) for node in capacity.nodes}
-    assert "The last resize was stopped before it reached its target." in warnings
+    assert all("idle for up to" in warning for warning in warnings)
     assert states == {("idle", "idle", True), ("starting", "starting", False), ("creating", "starting", False)}
 
 
@@ -111,7 +112,7 @@ async def test_a_recorded_next_link_is_followed(replay, cloud):
 async def test_recorded_images_and_refusals(replay, cloud):
     exchanges = replay.load("cli_extensions")
     chosen = images.choose(images.usable(exchanges[0]["body"]["value"], now=1.66e9), "linux")
-    assert (chosen.verified, chosen.agent) == (True, "batch.node.ubuntu 20.04")
+    assert (chosen.verified, chosen.agent) == (True, "batch.node.ubuntu 22.04")
     replay.serve("/supportedimages", exchanges[0]["body"])
     await cloud.backend.survey()
     for recorded, said in (

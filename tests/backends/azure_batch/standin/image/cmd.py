@@ -7,12 +7,12 @@ import sys
 
 
 def expand(line, environment):
-    """Replaces %NAME%. Outside a batch file an unknown name stays as it is."""
+    """Replaces %NAME% and, ignoring the edit, %NAME:EDIT%. Outside a batch file an unknown name stays as it is."""
     known = {name.upper(): value for name, value in environment.items()}
     result, position = "", 0
     while found := re.compile(r"%([^%]*)%").search(line, position):
-        if found[1].upper() in known:
-            result += line[position : found.start()] + known[found[1].upper()]
+        if (name := found[1].partition(":")[0].upper()) in known:
+            result += line[position : found.start()] + known[name]
             position = found.end()
         else:
             result += line[position : found.end() - 1]
