@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from qdeck_backends.transport.link import Channel
+from qdeck_backends.transport.script import SETUP_BEGINS
 from qdeck_store.errors import BadReply, NotConnected, Unreachable
 from qdeck_store.text import decode, one_line
 from qdeck_store.units import MIB, format_size
@@ -22,9 +23,10 @@ T = TypeVar("T")
 class SetupFailed(NotConnected):
     """The cluster's `setup` failed, so no command ran."""
 
-    def __init__(self, status: str, said: bytes) -> None:
+    def __init__(self, status: str, *streams: bytes) -> None:
         how = "ended the shell" if status == "exit" else f"failed with status {status}"
-        words = one_line(decode(said))
+        said = (one_line(decode(each.rpartition(SETUP_BEGINS)[2])) for each in streams)
+        words = next(filter(None, said), "")
         super().__init__(f"The cluster's `setup` {how}" + (f": {words}" if words else "."))
 
 
@@ -96,7 +98,7 @@ class Reply:
             raise Unreachable(f"The session on {self._place} ended before {self._program} answered{ending}") from None
         await self._timed(self._errors.get())
         if status != "0":
-            raise SetupFailed(status, self._err.noise.strip() or self._out.noise)
+            raise SetupFailed(status, self._err.noise, self._out.noise)
 
     async def read(self, limit: float) -> bytes:
         """The command's next output, or nothing once it has ended and `status` and `stderr` are set."""

@@ -13,6 +13,8 @@ from qdeck_backends.transport.quoting import export, printing, quote, quote_path
 
 # Means the same to bash, zsh, tcsh and fish.
 READ_SCRIPT = "exec sh -s"
+# Parts what `setup` says from the login's noise.
+SETUP_BEGINS = b"\x1d"
 
 # Closing a channel doesn't end what runs on it, so the script ends its own process group when its input closes.
 _START_WATCHDOG = """\
@@ -61,7 +63,7 @@ class Script:
     def _opening(self) -> list[str]:
         lines = [export(name, value) for name, value in self._environment.items()]
         if self._setup:
-            lines += ["trap 'qdeck_mark exit' EXIT", _SOURCE]
+            lines += [printing(SETUP_BEGINS), f"{printing(SETUP_BEGINS)} >&2", "trap 'qdeck_mark exit' EXIT", _SOURCE]
             lines += [_MODULE] * bool(re.search(r"\b(module|ml)\b", self._setup))
             lines += [f"eval {quote(self._setup)} </dev/null", "qdeck_status=$?", "set +aeuvx", "trap - EXIT"]
             lines += ['[ "$qdeck_status" = 0 ] || { qdeck_mark "$qdeck_status"; exit 1; }']

@@ -17,7 +17,6 @@ class Dialogue:
         self._cluster = cluster
         self._deadline = deadline
         self._patience = patience
-        self.gave_secret = False
 
     @property
     def attended(self) -> bool:
@@ -28,7 +27,6 @@ class Dialogue:
             raise self.needs_login(f"The login asks a question ({printable_lines(text.strip()).splitlines()[0]})")
         self._deadline.reschedule(None)
         answer = await self._ask(Prompt(printable_lines(text.replace("\r", "")), secret and not confirm, confirm))
-        self.gave_secret |= not confirm
         self._deadline.reschedule(asyncio.get_running_loop().time() + max(self._patience, _PATIENCE_AFTER_ANSWER))
         return answer
 

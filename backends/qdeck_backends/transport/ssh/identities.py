@@ -91,7 +91,9 @@ class Identities:
         ]
         # As ssh does: named keys that the agent holds, the agent's other keys, then the files.
         first = [offer for offer in ready if offer.key_public_data in in_agent]
-        return [*first, *others, *(offer for offer in ready if offer not in first), *locked]
+        offers = [*first, *others, *(offer for offer in ready if offer not in first), *locked]
+        # asyncssh 2.24 tries an RSA certificate's SHA-2 name only if another key follows it.
+        return offers + [offer for offer in offers[-1:] if offer.algorithm.startswith(b"ssh-rsa-cert")]
 
     def close(self) -> None:
         if self._agent:

@@ -39,6 +39,8 @@ class _Client(asyncssh.SSHClient):
         self._notices: list[str] = []
         self.unknown_key: asyncssh.SSHKey | None = None
         self.wanted: str | None = None
+        self._connection: asyncssh.SSHClientConnection | None = None
+        self._authenticating = False
         self.asking_failed: Exception | None = None
 
     def itself(self) -> "_Client":
@@ -46,6 +48,14 @@ class _Client(asyncssh.SSHClient):
 
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
         self._connection = conn
+
+    def begin_auth(self, username: str) -> None:
+        self._authenticating = True
+
+    @property
+    def was_negotiating(self) -> bool:
+        """Whether the server had introduced itself, and authentication had not begun."""
+        return bool(self._connection and self._connection.get_extra_info("server_version") and not self._authenticating)
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         self.unknown_key = key
@@ -85,7 +95,8 @@ class _Client(asyncssh.SSHClient):
             return await self._dialogue.ask(text, secret=secret)
         except Exception as error:
             self.asking_failed = error
-            self._connection.abort()
+            if self._connection:
+                self._connection.abort()
             return None
 
     async def _unlock(self, path: Path) -> asyncssh.SSHKeyPair:
@@ -136,12 +147,16 @@ async def _open_hop(
         client = _Client(hop, identities, dialogue)
         algorithms = () if known.keys or known.authorities else _PLAIN_HOST_KEYS
         try:
-            return await asyncssh.connect(
+            connection = await asyncssh.connect(
                 client_factory=client.itself,
                 known_hosts=tuple(known),
                 server_host_key_algs=algorithms,
                 **options,
             )
+            # asyncssh hands back a connection that was aborted during the login as if all were well.
+            if connection.is_closed() or client.asking_failed:
+                raise asyncssh.ConnectionLost("Connection lost")
+            return connection
         except (asyncssh.Error, OSError) as error:
             if not (key := client.unknown_key):
                 raise _explained(error, hop, client, dialogue) from None
@@ -161,7 +176,7 @@ def _explained(error: Exception, hop: Hop, client: _Client, dialogue: Dialogue) 
         if client.wanted:
             return dialogue.needs_login(f"{hop.name} needs {client.wanted}")
         return dialogue.needs_login(f"{hop.name} refused the login of {hop.get('user')}")
-    if isinstance(error, asyncssh.KeyExchangeFailed | asyncssh.HostKeyNotVerifiable | asyncssh.ProtocolError):
+    if client.was_negotiating:
         return BeyondLibrary(one_line(str(error)))
     errno = error.errno if isinstance(error, OSError) else None
     cause = os.strerror(errno) if errno and errno > 0 else one_line(getattr(error, "strerror", None) or str(error))
