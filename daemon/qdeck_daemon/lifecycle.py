@@ -9,6 +9,8 @@ from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 
 from qdeck_daemon import failures, wire
+from qdeck_daemon.alerting.alerter import Alerter
+from qdeck_daemon.alerting.outbox import prune_alerts
 from qdeck_daemon.fleet import Fleet
 from qdeck_daemon.server.server import serve
 from qdeck_daemon.server.services import Services
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 _TICK = 2
 _PRUNE_INTERVAL = 900
 _GRACE = 5
+# Longer than any delivery is tried for.
+_ALERT_LIFETIME = 2 * 86400
 
 
 async def run_daemon(paths: Paths, ready: Callable[[], None], holds_lock: Callable[[], bool]) -> None:
@@ -45,8 +49,10 @@ async def run_daemon(paths: Paths, ready: Callable[[], None], holds_lock: Callab
         paths.socket.unlink(missing_ok=True)
         server = await asyncio.start_unix_server(partial(serve, services), paths.socket, limit=wire.MAX_MESSAGE)
         paths.socket.chmod(0o600)
+        alerting = asyncio.create_task(Alerter(fleet).run())
         ready()
         await _keep_house(services, holds_lock)
+        alerting.cancel()
         server.close()
         if holds_lock():
             paths.socket.unlink(missing_ok=True)
@@ -77,6 +83,7 @@ async def _prune(fleet: Fleet) -> bool:
     now, keep = time.time(), fleet.config.keep_history
     async with fleet.writer.transaction() as db:
         await clusters.prune_samples(db, now, keep)
+        await prune_alerts(db, now - max(keep, _ALERT_LIFETIME))
         more = await jobs.prune(db, now, keep)
     fleet.hub.notify(["jobs"])
     return more

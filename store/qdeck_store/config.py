@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from qdeck_store.alert_rules import AlertRule, parse_alert_rules
 from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.forms import Field, Kind, normal_key, parse_values
 from qdeck_store.schedulers import scheduler_name
@@ -33,8 +34,9 @@ CLUSTER_FIELDS = (
 _TOP_FIELDS = (
     Field("clusters", Kind.TABLE),
     Field("default_cluster"),
-    Field("keep_history", Kind.DURATION),
+    Field("keep_history", Kind.TIME_LIMIT),
     Field("dashboard", Kind.TABLE),
+    Field("alerts"),
 )
 
 
@@ -67,7 +69,7 @@ class Config:
     exists: bool = False
     default_cluster: str | None = None
     keep_history: float = 90 * 86400
-    alerts: tuple[dict[str, Any], ...] = ()
+    alerts: tuple[AlertRule, ...] = ()
     dashboard: dict[str, Any] = field(default_factory=dict)
 
 
@@ -84,14 +86,11 @@ def load_config(path: Path) -> Config:
 def parse_config(data: Mapping[str, Any], folder: Path) -> Config:
     """Check a whole config, whose relative paths start from `folder`."""
     alerts: Any = next((value for key, value in data.items() if normal_key(key) == "alerts"), [])
-    alerts = [alerts] if isinstance(alerts, dict) else alerts
-    if not isinstance(alerts, list) or not all(isinstance(alert, dict) for alert in alerts):
-        raise UsageError("alerts: write each alert as an [[alerts]] table.")
     values = parse_values(_TOP_FIELDS, {k: v for k, v in data.items() if normal_key(k) != "alerts"})
     clusters = {name: parse_cluster(name, table, folder) for name, table in values.pop("clusters", {}).items()}
     if (default := values.get("default_cluster")) and default not in clusters:
         raise UsageError(f"default_cluster: no cluster is named {default!r}{suggestion(default, clusters)}")
-    return Config(clusters=clusters, exists=True, alerts=tuple(alerts), **values)
+    return Config(clusters=clusters, exists=True, alerts=parse_alert_rules(alerts), **values)
 
 
 def parse_cluster(name: str, table: object, folder: Path) -> ClusterConfig:

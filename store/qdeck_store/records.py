@@ -112,6 +112,8 @@ class Pool(NamedTuple):
     warnings: tuple[str, ...] = ()
     # Further facts to show, as (label, text).
     details: tuple[tuple[str, str], ...] = ()
+    # The warnings worth an alert, as (alert_rules.Event, sentence).
+    alerts: tuple[tuple[str, str], ...] = ()
     cluster: str = ""
 
 

@@ -48,7 +48,7 @@ def node_from_row(row: Sequence[Any]) -> Node:
 
 def pool_from_row(row: Sequence[Any]) -> Pool:
     pool = Pool._make(row)
-    lists = ("parallel_environments", "warnings", "details")
+    lists = ("parallel_environments", "warnings", "details", "alerts")
     return pool._replace(**{key: _tuples(getattr(pool, key)) for key in lists})
 
 

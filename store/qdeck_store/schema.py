@@ -63,7 +63,7 @@ MIGRATIONS = (
         cluster TEXT NOT NULL, name TEXT NOT NULL, state TEXT NOT NULL,
         slots_total INTEGER, slots_used INTEGER, slots_free INTEGER, slots_waiting INTEGER,
         nodes INTEGER, target_nodes INTEGER, time_limit INTEGER,
-        parallel_environments TEXT NOT NULL, warnings TEXT NOT NULL, details TEXT NOT NULL,
+        parallel_environments TEXT NOT NULL, warnings TEXT NOT NULL, details TEXT NOT NULL, alerts TEXT NOT NULL,
         PRIMARY KEY (cluster, name)
     );
 
@@ -85,6 +85,24 @@ MIGRATIONS = (
     CREATE TABLE load_samples (
         cluster TEXT NOT NULL, at REAL NOT NULL, slots_total INTEGER, slots_used INTEGER, jobs_waiting INTEGER,
         PRIMARY KEY (cluster, at)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE alerts (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, event TEXT NOT NULL, summary TEXT NOT NULL,
+        refs TEXT NOT NULL, cluster TEXT NOT NULL
+    );
+
+    -- status: due, sending, sent or dropped.
+    CREATE TABLE deliveries (
+        alert_id INTEGER NOT NULL, target TEXT NOT NULL, status TEXT NOT NULL, tries INTEGER NOT NULL,
+        due_at REAL NOT NULL, error TEXT,
+        PRIMARY KEY (alert_id, target)
+    ) WITHOUT ROWID;
+
+    -- What has been alerted about and still holds.
+    CREATE TABLE conditions (
+        cluster TEXT NOT NULL, key TEXT NOT NULL, job_uid INTEGER,
+        PRIMARY KEY (cluster, key)
     ) WITHOUT ROWID;
     """,
 )

@@ -165,4 +165,5 @@ class Poller:
     async def _record_health(self, db: Transaction, health: Health, error: str | None, **times: float) -> None:
         meter = self._link.meter
         rates = {"poll_rate": meter.rate(requested=False), "request_rate": meter.rate(requested=True)}
-        await clusters.update(db, self._link.name, health=health, error=error, **rates, **times)
+        profile = {"profile": self._link.profile.to_json()} if health is Health.OK else {}
+        await clusters.update(db, self._link.name, health=health, error=error, **rates, **times, **profile)

@@ -12,6 +12,7 @@ _OF_A_RUN = ("started_at", "hosts", "cpu_time", "peak_memory")
 # True only as of the latest report.
 _OF_THE_MOMENT = ("reason", "native_state", "ended_at", "exit_code", "signal", "cause", "left_at")
 _VAGUE = (State.FINISHING, State.UNKNOWN, State.ENDED)
+_OF_ONE_TASK = ("hosts", "cpu_time", "peak_memory")
 _SHARED_WITH_TASKS = ("queue", "slots", "nodes", "memory", "time_limit", "gpus", "priority", "native_state")
 
 
@@ -91,6 +92,8 @@ def fold(array: Job, groups: Mapping[State, TaskGroup], now: float, reason: str 
     starts = [group.first_start for group in groups.values() if group.first_start]
     ends = [group.last_end for group in groups.values() if group.last_end]
     shared = {key: value for key in _SHARED_WITH_TASKS if (value := getattr(task, key)) is not None}
+    is_alone = sum(counts.values()) == 1
+    own: dict[str, Any] = {key: getattr(task, key) if is_alone else None for key in _OF_ONE_TASK}
     return fill(array._replace(**shared), array_of(task))._replace(
         state=state,
         tasks=counts,
@@ -102,8 +105,6 @@ def fold(array: Job, groups: Mapping[State, TaskGroup], now: float, reason: str 
         exit_code=task.exit_code if state.is_final else None,
         signal=task.signal if state.is_final else None,
         cause=task.cause if state.is_final else None,
-        hosts=None,
         restarts=None,
-        cpu_time=None,
-        peak_memory=None,
+        **own,
     )

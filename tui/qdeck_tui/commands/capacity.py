@@ -4,11 +4,12 @@ import click
 
 from qdeck_store.insight.trends import full_in
 from qdeck_store.records import Scratch
+from qdeck_store.text import printable
 from qdeck_store.units import format_duration, format_size
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import node_record, pool_record, scratch_record
 from qdeck_tui.commands.operations import PoolOperations
-from qdeck_tui.commands.output import cluster_option, json_option, print_json, print_table, warn
+from qdeck_tui.commands.output import cluster_option, json_option, print_json, print_table, say, warn
 from qdeck_tui.commands.session import Session
 
 
@@ -37,9 +38,10 @@ def slots(cluster: str | None, as_json: bool) -> None:
 
 @click.group(cls=PoolOperations, invoke_without_command=True)
 @cluster_option
+@click.option("--details", is_flag=True, help="Also print what else is known of each, such as its image.")
 @json_option
 @click.pass_context
-def pools(context: click.Context, cluster: str | None, as_json: bool) -> None:
+def pools(context: click.Context, cluster: str | None, details: bool, as_json: bool) -> None:
     """List partitions, queues and cloud pools, or change a cloud pool."""
     if context.invoked_subcommand:
         return
@@ -61,6 +63,10 @@ def pools(context: click.Context, cluster: str | None, as_json: bool) -> None:
     headings = ("CLUSTER", "POOL", "STATE", "SLOTS", "USED", "FREE", "WAITING", "NODES", "LIMIT", "PARALLEL")
     print_table(headings, rows, empty="No pools.")
     for pool in found:
+        if details and pool.details:
+            say(f"\n{pool.cluster}:{printable(pool.name)}")
+            for label, text in pool.details:
+                say(printable(f"  {label}: {text}"))
         for warning in pool.warnings:
             warn(f"{pool.cluster}:{pool.name}: {warning}")
 

@@ -41,7 +41,7 @@ def logs(ref: str, stderr: bool, follow: bool, tail: int | None, grep: str | Non
         raise UsageError("--raw can't be combined with --grep or --json.")
     session = Session()
     job = session.job(ref)
-    if job.tasks:
+    if job.tasks and sum(job.tasks.values()) > 1:
         raise UsageError(f"{job.ref} is an array; name a task, such as {session.reader.tasks(job.uid)[0].ref}.")
     chunks = _Log(session, job, "stderr" if stderr else "stdout").read(tail, follow=follow)
     if raw:

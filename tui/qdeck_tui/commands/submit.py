@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import click
 
-from qdeck_store.errors import UsageError
+from qdeck_store.errors import Refused, UsageError
 from qdeck_store.insight.placement import Fit, rank_pools
 from qdeck_store.jobfile import JOB_FIELDS, STAGING_FIELDS, JobFile, read_job_file
+from qdeck_store.states import Cause
 from qdeck_store.text import printable_lines
 from qdeck_tui.commands.field_options import field_options, typed
 from qdeck_tui.commands.json_records import job_record
-from qdeck_tui.commands.output import ProgressBar, json_option, print_json, print_object, print_table, say
+from qdeck_tui.commands.output import ProgressBar, json_option, print_json, print_object, print_table, say, warn
 from qdeck_tui.commands.session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -69,6 +70,17 @@ def submit(cluster: str | None, dry_run: bool, files: tuple[str, ...], as_json: 
         print_json([job_record(session.job(ref), session.polled(name))])
     else:
         say(ref)
+    _report_rejected(session, ref)
+
+
+def _report_rejected(session: Session, ref: str) -> None:
+    """A service may take an array and refuse some of its tasks."""
+    clause = "parent_uid = ? AND state = 'failed' AND started_at IS NULL AND cause = ?"
+    rejected = list(session.reader.select_jobs(clause, (session.job(ref).uid, Cause.NOT_STARTED)))
+    for task in rejected:
+        warn(f"{task.ref} was rejected: {task.reason}")
+    if rejected:
+        raise Refused(f"{len(rejected):,} of the tasks were rejected; the others are queued.")
 
 
 @click.command(cls=_TakesCommand)

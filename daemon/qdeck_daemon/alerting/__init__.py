@@ -1,0 +1,1 @@
+"""Raising alerts from what the store records, and delivering each one once."""
