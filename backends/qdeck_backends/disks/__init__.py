@@ -1,5 +1,14 @@
-"""Disk figures for scratch folders, for every scheduler that is reached through a shell."""
+"""Scratch folders: their figures, quotas and leftovers, for every scheduler that is reached through a shell."""
 
+from qdeck_backends.disks.leftovers import Leftover, find_leftovers, remove_leftover
 from qdeck_backends.disks.scratch import OnNode, check_scratch, measure_here, measure_scratch
 
-__all__ = ["OnNode", "check_scratch", "measure_here", "measure_scratch"]
+__all__ = [
+    "Leftover",
+    "OnNode",
+    "check_scratch",
+    "find_leftovers",
+    "measure_here",
+    "measure_scratch",
+    "remove_leftover",
+]

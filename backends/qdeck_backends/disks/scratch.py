@@ -31,7 +31,7 @@ async def measure_scratch(
     paths = await scratch_paths(transport, config)
     if not paths:
         return []
-    here = await _probe_here(transport, paths)
+    here = await probe_here(transport, paths)
     # Only network mounts hang, and one that does is not tried on nodes: a stuck job step can get a node drained.
     shared = {name: disk for name, disk in here.items() if is_shared(config, name, disk)}
     remaining = {name: path for name, path in paths.items() if name not in shared or _is_absent(shared[name])}
@@ -55,14 +55,14 @@ async def measure_scratch(
 
 async def measure_here(transport: Transport, config: ClusterConfig, node: str) -> list[Scratch]:
     """For a scheduler whose only node is the host that its commands run on."""
-    disks = await _probe_here(transport, await scratch_paths(transport, config))
+    disks = await probe_here(transport, await scratch_paths(transport, config))
     now = time.time()
     return [disk.as_scratch(None if is_shared(config, name, disk) else node, name, now) for name, disk in disks.items()]
 
 
 async def check_scratch(transport: Transport, config: ClusterConfig) -> list[Check]:
     """For `doctor`: how each scratch path is treated, and whether a shared one answers."""
-    disks = await _probe_here(transport, await scratch_paths(transport, config))
+    disks = await probe_here(transport, await scratch_paths(transport, config))
     return [_check(name, disk, is_shared(config, name, disk)) for name, disk in disks.items()]
 
 
@@ -85,7 +85,7 @@ def _is_absent(disk: Disk) -> bool:
     return disk.bytes_total is None and not disk.hung
 
 
-async def _probe_here(transport: Transport, paths: dict[str, str]) -> dict[str, Disk]:
+async def probe_here(transport: Transport, paths: dict[str, str]) -> dict[str, Disk]:
     if not paths:
         return {}
     result = await transport.run(probe_command(list(paths.values())))

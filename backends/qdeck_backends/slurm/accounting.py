@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 from qdeck_backends.slurm import ids, values
 from qdeck_backends.slurm.jobs import tag_in
-from qdeck_backends.slurm.logs import log_path, symbols
+from qdeck_backends.slurm.logs import Owner, log_path
 from qdeck_backends.slurm.states import Ending, ending, job_state
 from qdeck_backends.slurm.tables import Ledger, Row, batches
 from qdeck_backends.transport.base import Result, Transport
 from qdeck_store.errors import NoAccounting
 from qdeck_store.records import Job
-from qdeck_store.states import State
 
 FIELDS = (
     *("JobID", "JobIDRaw", "State", "ExitCode", "JobName", "User", "Partition", "ReqCPUS", "AllocCPUS", "ReqTRES"),
@@ -40,29 +39,37 @@ class Accounting:
         return parse_jobs(await self.rows(*(Ledger("sacct", self._fields, "-X", each) for each in requests)))
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
-        # A task that waited in a range is found only under its array.
         counts = Counter(job.parent_id for job in jobs)
-        whole = {job.parent_id for job in jobs if not job.extra or counts[job.parent_id] > _TASKS_ASKED_SINGLY}
-        recorded = await self.jobs(
-            [job.parent_id if job.parent_id and job.parent_id in whole else job.id for job in jobs]
-        )
-        return [outcome for job in jobs if (outcome := _outcome(job, recorded.get(job.id)))]
+        recorded = await self.jobs([_asked_as(job, counts[job.parent_id]) for job in jobs])
+        # 24.11 records the parts of a heterogeneous job that never started under their raw ids.
+        found = (_outcome(job, recorded.get(job.id) or recorded.get(job.extra or "")) for job in jobs)
+        return [job for job in found if job]
 
     async def ended_since(self, since: float, user: str | None) -> list[Job]:
         whose = f"--user={user}" if user else "--allusers"
-        rows = await self.rows(Ledger("sacct", self._fields, "-X", whose, _starting(since)))
+        rows = await self.rows(Ledger("sacct", self._fields, "-X", whose, *_ended_after(since)))
         return [job for job in parse_jobs(rows).values() if job.state.is_final]
 
     async def find(self, tag: str, since: float, user: str) -> list[Job]:
         """Many sites don't record comments, but the command line that set one is always kept."""
-        ledger = Ledger("sacct", (*self._fields, "SubmitLine"), "-X", f"--user={user}", _starting(since - 60))
+        ledger = Ledger("sacct", (*self._fields, "SubmitLine"), "-X", f"--user={user}", *_ended_after(since - 60))
         rows = [row for row in await self.rows(ledger) if tag in row["Comment"] or tag in row["SubmitLine"]]
         return list(parse_jobs(rows).values())
 
 
-def _starting(since: float) -> str:
-    """Relative, so that neither the cluster's clock nor its time zone matters."""
-    return f"--starttime=now-{max(1, math.ceil(time.time() - since))}"
+def _asked_as(job: Job, tasks_asked: int) -> str:
+    """A task that waited in a range is found only under its array."""
+    if job.parent_id is None:
+        return job.id
+    if "+" in job.id:
+        return ids.raw_id(job)
+    return job.id if job.extra and tasks_asked <= _TASKS_ASKED_SINGLY else job.parent_id
+
+
+def _ended_after(since: float) -> list[str]:
+    """Relative, so that the cluster's clock doesn't matter. Without states, sacct skips jobs that were always held."""
+    seconds = max(1, math.ceil(time.time() - since))
+    return [f"--starttime=now-{seconds}", "--endtime=now", "--state=BF,CA,CD,DL,F,NF,OOM,PR,TO"]
 
 
 def _output(result: Result) -> bytes:
@@ -73,14 +80,12 @@ def _output(result: Result) -> bytes:
 
 def _outcome(job: Job, recorded: Job | None) -> Job | None:
     if recorded is None or not recorded.state.is_final:
-        # A task that is cancelled out of a waiting range leaves no record anywhere, or stays in the range's.
-        if job.killed_at and "_" in job.id and not job.extra and not (recorded and recorded.extra):
-            return Job(job.id, State.CANCELLED, ended_at=job.killed_at, parent_id=job.parent_id, task_id=job.task_id)
         return None
     # An older job with this id, or a run before a requeue, was submitted and over before what was last seen.
     too_old = (recorded.submitted_at or math.inf) < (job.submitted_at or 0) - 1
     if too_old or (recorded.ended_at or math.inf) < (job.started_at or 0) or job.user not in (None, recorded.user):
         return None
+    recorded = recorded._replace(id=job.id, parent_id=job.parent_id, task_id=job.task_id)
     if job.started_at is None:
         return recorded
     # Just after the end sacct may name only the first node, and after a resize it gives that as the start.
@@ -125,6 +130,8 @@ def _with_id(shared: Job, row: Row, job_id: ids.JobId) -> Job:
     job = shared._replace(**job_id._asdict(), extra=raw if job_id.parent_id else None)
     if not row.get("StdOut"):
         return job
-    letters = symbols(job.id, raw, job.name, job.user, next(iter(values.hosts(job.hosts)), None))
-    stdout, stderr = (log_path(row[key] or row["StdOut"], row["WorkDir"], letters) for key in ("StdOut", "StdErr"))
+    owner = Owner(raw, job.name, job.user, next(iter(values.hosts(job.hosts)), None))
+    stdout, stderr = (
+        log_path(row[key] or row["StdOut"], row["WorkDir"], job.id, owner) for key in ("StdOut", "StdErr")
+    )
     return job._replace(stdout=stdout, stderr=stderr)

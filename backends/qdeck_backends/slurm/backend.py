@@ -1,18 +1,19 @@
 """Slurm's abilities, each handed to the module that knows its commands."""
 
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Hashable, Iterable, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from qdeck_backends import disks
 from qdeck_backends.interface import Capacity, Context, Plan, Refusals, Stream
 from qdeck_backends.jobscript import FolderBackend
-from qdeck_backends.slurm import actions, checks, explain, nodes, resize, shells, site, submit, usage, values
+from qdeck_backends.slurm import actions, checks, explain, nodes, resize, shells, site, submit, usage
 from qdeck_backends.slurm import jobs as squeue
 from qdeck_backends.slurm.accounting import Accounting
+from qdeck_backends.slurm.memory_kills import MemoryKills
 from qdeck_backends.slurm.script import dialect
 from qdeck_backends.slurm.tables import slurm
-from qdeck_backends.transport.base import Command, Report, Result, Terminal, Window
+from qdeck_backends.transport.base import Report, Terminal, Window
 from qdeck_store.answers import Check, Explanation, Usage
 from qdeck_store.errors import NoAccounting, Refused
 from qdeck_store.forms import Field, Kind
@@ -22,6 +23,8 @@ from qdeck_store.spec import JobSpec, Resize, ShellSpec
 from qdeck_store.states import State
 
 SHELL_WAIT = 15
+
+_FAILED = b"\0FAILED\0"
 
 
 class SlurmBackend(FolderBackend):
@@ -52,6 +55,7 @@ class SlurmBackend(FolderBackend):
         super().__init__(context)
         self._site = site.Site({}, {})
         self._accounting = Accounting(self.transport)
+        self._memory_kills = MemoryKills()
 
     async def survey(self) -> None:
         self._site = found = await site.survey(self.transport)
@@ -64,20 +68,31 @@ class SlurmBackend(FolderBackend):
             default_queue=next((each.name for each in found.partitions.values() if each.is_default), None),
         )
 
-    def list_records(self) -> AsyncGenerator[Sequence[bytes], None]:
-        return squeue.list_records(self.transport, self.config.users)
+    async def list_records(self) -> AsyncGenerator[Sequence[Hashable], None]:
+        failed: list[Job] = []
+        async with aclosing(squeue.list_records(self.transport, self.config.users)) as batches:
+            async for batch in batches:
+                if self._site.kills_by_sampling:
+                    failed += (job for each in batch if _FAILED in each for job in squeue.parse_record(each))
+                    batch = [each for each in batch if _FAILED not in each]
+                yield batch
+        yield await self._with_causes(failed)
 
-    def parse_record(self, record: bytes) -> list[Job]:
-        return squeue.parse_record(record)
+    def parse_record(self, record: bytes | Job) -> Iterable[Job]:
+        return squeue.parse_record(record) if isinstance(record, bytes) else (record,)
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
-        return await squeue.look(self.transport, [job.id for job in jobs])
+        return await self._with_causes(await squeue.look(self.transport, [job.id for job in jobs]))
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
-        return await self._accounting.outcomes(jobs)
+        return await self._with_causes(await self._accounting.outcomes(jobs))
 
     async def ended_since(self, since: float) -> list[Job]:
-        return await self._accounting.ended_since(since, None if self.config.users == "all" else self.profile.user)
+        user = None if self.config.users == "all" else self.profile.user
+        return await self._with_causes(await self._accounting.ended_since(since, user))
+
+    async def _with_causes(self, jobs: list[Job]) -> list[Job]:
+        return await self._memory_kills.judge(self._accounting, jobs) if self._site.kills_by_sampling else jobs
 
     async def capacity(self) -> Capacity:
         return await nodes.capacity(self.transport, self._site.partitions)
@@ -144,15 +159,18 @@ class SlurmBackend(FolderBackend):
         return await super().locate_log(job, stream)
 
     async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
-        jobs_on = {host: job for job in running for host in values.hosts(job.hosts)}
+        reach = shells.NodeReach(self.transport, self.config, running)
+        return await disks.measure_scratch(
+            self.transport, self.config, [each.name for each in nodes], reach.nodes, reach
+        )
 
-        async def on_node(node: str, command: Command) -> Result:
-            return await self.transport.run(shells.on_node(jobs_on[node], node, command.argv))
+    async def leftovers(self, finished: Sequence[Job], running: Sequence[Job]) -> list[disks.Leftover]:
+        reach = shells.NodeReach(self.transport, self.config, running, finished)
+        return await disks.find_leftovers(self.transport, self.config, finished, reach.nodes, reach)
 
-        # A probe is a job step, which a read-only cluster must not get.
-        reachable = () if self.config.read_only else jobs_on
-        names = [node.name for node in nodes]
-        return await disks.measure_scratch(self.transport, self.config, names, reachable, on_node)
+    async def remove_leftover(self, leftover: disks.Leftover, job: Job, running: Sequence[Job]) -> None:
+        reach = shells.NodeReach(self.transport, self.config, running, [job._replace(hosts=leftover.node)])
+        await disks.remove_leftover(self.transport, leftover, reach)
 
     async def explain(self, job: Job) -> Explanation:
         return await explain.explain(self.transport, self._site.partitions, job)

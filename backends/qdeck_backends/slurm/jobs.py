@@ -1,10 +1,10 @@
 """The queue, as squeue lists it."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 
 from qdeck_backends.slurm import ids, values
-from qdeck_backends.slurm.logs import log_path, symbols
+from qdeck_backends.slurm.logs import Owner, log_path
 from qdeck_backends.slurm.states import Ending, ending, job_state
 from qdeck_backends.slurm.tables import Table, batches
 from qdeck_backends.transport.base import Result, Transport
@@ -62,7 +62,7 @@ def tag_in(comment: str) -> str | None:
     return comment[len(TAG_PREFIX) :] if comment.startswith(TAG_PREFIX) else None
 
 
-def parse_record(record: bytes) -> list[Job]:
+def parse_record(record: bytes) -> Iterator[Job]:
     fields = decode(record).split("\0")
     if len(fields) != len(FIELDS):
         raise BadReply(f"squeue gave {len(fields)} fields for a job in place of {len(FIELDS)}.")
@@ -83,17 +83,10 @@ def parse_record(record: bytes) -> list[Job]:
         *(end_facts.exit_code, end_facts.signal),
     )
     more = (hosts or None, None, values.number(restarts), end_facts.cause, None, None, tag_in(comment), workdir)
-    own_raw = None if "[" in listed_id else raw
-    if "_" in listed_id:
-        # 22.05 shows a plain job's default name for a task's log.
-        out, err = ("slurm-%A_%a.out" if each == f"{workdir}/slurm-{raw}.out" else each for each in (out, err))
-    jobs = []
+    owner = Owner(None if "[" in listed_id else raw, name, user, values.text(batch_host))
+    has_logs = is_batch != "0" and values.text(out)
+    has_own_stderr = has_logs and err != out and values.text(err)
     for job_id, parent_id, task_id in ids.expand(listed_id):
-        stdout = stderr = None
-        if is_batch != "0" and values.text(out):
-            letters = symbols(job_id, own_raw, name, user, values.text(batch_host))
-            stdout = log_path(out, workdir, letters)
-            stderr = log_path(err, workdir, letters) if values.text(err) and err != out else stdout
-        extra = own_raw if parent_id else None
-        jobs.append(Job(job_id, *facts, parent_id, task_id, *more, stdout, stderr, None, extra))
-    return jobs
+        stdout = log_path(out, workdir, job_id, owner) if has_logs else None
+        stderr = log_path(err, workdir, job_id, owner) if has_own_stderr else stdout
+        yield Job(job_id, *facts, parent_id, task_id, *more, stdout, stderr, None, parent_id and owner.raw_id)

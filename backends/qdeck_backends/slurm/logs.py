@@ -1,52 +1,55 @@
 """Where a job's logs are, from the patterns that Slurm keeps."""
 
 import re
-from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
-_SYMBOL = re.compile(r"%(\d{0,2})(.)")
-_NUMBERS = frozenset("Aabjnt")
 # What Slurm puts for %a outside an array.
-NO_TASK = "4294967294"
+_NO_TASK = 4294967294
+_SYMBOL = re.compile(r"%(\d{0,2})([%AabJjNnstux])")
+_FIELDS = {"A": "{0:0>W}", "a": "{1:0>W}", "b": "{2:0>W}", "j": "{3:0>W}", "J": "{3:0>W}", "x": "{4}", "u": "{5}"}
+_FIELDS |= {"N": "{6}", "%": "%", "s": "batch"}
+# With these, its own names, Slurm takes the folder as it is. With any other, the folder is part of the pattern.
+_DEFAULT_NAMES = ("slurm-%j.out", "slurm-%A_%a.out")
 
 
-def log_path(pattern: str, workdir: str, values: Mapping[str, str | None]) -> str | None:
-    """`values` holds the meaning of each letter. None if one is needed that isn't known yet."""
-    name = pattern.removeprefix(f"{workdir}/")
-    folder = "" if name.startswith("/") and name == pattern else f"{workdir}/"
-    if "\\" in name:
-        return folder + re.sub(r"\\(.?)", lambda match: match[1], name)
-    if "%" not in name:
-        return folder + name
-    try:
-        return folder + _SYMBOL.sub(lambda match: _fill(match, values), name)
-    except LookupError:
-        return None
+class Owner(NamedTuple):
+    """Whose logs they are. A task has no raw id while it waits in a range, and no job a host before it starts."""
+
+    raw_id: str | None
+    name: str | None
+    user: str | None
+    host: str | None
 
 
-def _fill(match: re.Match[str], values: Mapping[str, str | None]) -> str:
-    width, letter = match.groups()
-    value = values.get(letter, match[0])
-    if value is None:
-        raise LookupError(letter)
-    return value.zfill(min(10, int(width))) if width and letter in _NUMBERS else value
-
-
-def symbols(
-    job_id: str, raw: str | None, name: str | None, user: str | None, host: str | None
-) -> dict[str, str | None]:
-    """The letters' meanings for a batch script. A task has no raw id while it waits in a range."""
+def log_path(pattern: str, workdir: str, job_id: str, owner: Owner) -> str | None:
+    """None if the pattern needs something that isn't known yet."""
     parent, is_task, task = job_id.partition("_")
-    return {
-        "%": "%",
-        "n": "0",
-        "t": "0",
-        "s": "batch",
-        "j": raw,
-        "J": raw,
-        "x": name,
-        "u": user,
-        "N": host,
-        "A": parent if is_task else raw,
-        "a": task or NO_TASK,
-        "b": (task or NO_TASK)[-1],
-    }
+    name = pattern.removeprefix(f"{workdir}/")
+    if name == f"slurm-{owner.raw_id}.out":
+        # 22.05 fills in its default, and as if for a plain job.
+        return f"{workdir}/slurm-{job_id}.out" if is_task else pattern
+    if name in _DEFAULT_NAMES and (own_id := job_id if "%a" in name else owner.raw_id):
+        return f"{workdir}/slurm-{own_id}.out"
+    template = _template(pattern if pattern.startswith("/") else f"{workdir}/{pattern}")
+    if (owner.raw_id is None and "{3" in template) or (owner.host is None and "{6}" in template):
+        return None
+    task = task or str(_NO_TASK)
+    return template.format(parent if is_task else owner.raw_id, task, task[-1], *owner)
+
+
+def literal(folder: str) -> str:
+    """A folder as part of a pattern."""
+    return folder.replace("%", "%%")
+
+
+@lru_cache(maxsize=1024)
+def _template(pattern: str) -> str:
+    """The pattern for str.format. A backslash anywhere turns Slurm's symbols off."""
+    text = pattern.replace("{", "{{").replace("}", "}}")
+    return re.sub(r"\\(.?)", lambda match: match[1], text) if "\\" in text else _SYMBOL.sub(_field, text)
+
+
+def _field(match: re.Match[str]) -> str:
+    width = max(1, min(10, int(match[1] or 1)))
+    return _FIELDS.get(match[2], "0" * width).replace("W", str(width))

@@ -1,9 +1,11 @@
 """A job's keys as sbatch options. `own` is what the script's directives set: a key beats them, a default doesn't."""
 
+import posixpath
 from collections.abc import Mapping
 
 from qdeck_backends.jobscript import needs_warning, safe_name, warning_lead
 from qdeck_backends.slurm import values
+from qdeck_backends.slurm.logs import literal
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import UsageError
 from qdeck_store.spec import JobSpec, Parallel
@@ -34,8 +36,19 @@ def sbatch_options(spec: JobSpec, own: Mapping[str, str], config: ClusterConfig)
         given["dependency"] = ",".join(filter(None, [own.get("dependency"), f"afterok:{':'.join(spec.after)}"]))
     if needs_warning(spec):
         given |= {"requeue": "", "open-mode": "append", "signal": f"B:USR1@{warning_lead(spec.time)}"}
-    defaults = _defaults(spec, config, is_array="array" in given or "array" in own)
+    defaults = _defaults(spec, config)
     return {name: value for name, value in defaults.items() if value and name not in own} | given
+
+
+def log_options(spec: JobSpec, own: Mapping[str, str], folder: str, is_array: bool) -> Options:
+    """Slurm reads the folder as part of a log's pattern, so a % in it is escaped. A backslash can't be."""
+    stem = f"{safe_name(spec)}-{'%A_%a' if is_array else '%j'}"
+    is_ours = spec.native is None and "\\" not in folder and "output" not in own
+    names = {"output": f"{stem}.out", "error": f"{stem}.err"} if is_ours else {}
+    if "%" not in folder:
+        return {option: name for option, name in names.items() if option not in own}
+    names |= {option: own[option] for option in ("output", "error") if option in own}
+    return {option: posixpath.join(literal(folder), name) for option, name in names.items()}
 
 
 def overridden(options: Options, own: Mapping[str, str]) -> set[str]:
@@ -51,14 +64,11 @@ def overridden(options: Options, own: Mapping[str, str]) -> set[str]:
     return (clashing & own.keys()) - options.keys()
 
 
-def _defaults(spec: JobSpec, config: ClusterConfig, is_array: bool) -> dict[str, str | None]:
+def _defaults(spec: JobSpec, config: ClusterConfig) -> dict[str, str | None]:
     defaults = {"job-name": spec.default_name, "partition": config.queue, "account": config.account, "qos": config.qos}
     if spec.after:
         # Or it would wait for ever on a job that failed.
         defaults["kill-on-invalid-dep"] = "yes"
-    if spec.native is None:
-        log = f"{safe_name(spec)}-{'%A_%a' if is_array else '%j'}"
-        defaults |= {"output": f"{log}.out", "error": f"{log}.err"}
     return defaults
 
 

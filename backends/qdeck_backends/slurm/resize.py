@@ -70,7 +70,8 @@ def change_waiting(job: Job, request: Request, change: Resize) -> Update:
     # Memory goes last and on its own, because only then does Slurm work out the total anew.
     by_cpu = bool(request.memory_per_cpu) and (not change.memory or request.tasks > 1)
     key, shares = ("MinMemoryCPU", slots) if by_cpu else ("MinMemoryNode", nodes)
-    total = change.memory or (request.memory_per_cpu or 0) * slots or (request.memory_per_node or 0) * (job.nodes or 1)
+    counted_nodes = nodes if _scales(job, change) else job.nodes or 1
+    total = change.memory or (request.memory_per_cpu or 0) * slots or (request.memory_per_node or 0) * counted_nodes
     if total and (change.memory or change.slots or change.nodes):
         share = values.megabytes(total, shares)
         if share * MIB == (request.memory_per_cpu if by_cpu else request.memory_per_node):
@@ -85,8 +86,9 @@ def new_shape(job: Job, request: Request, change: Resize) -> Shape:
     """Keep the job's kind: one process with threads, one process on each node, or ranks."""
     old_nodes, threads = job.nodes or 1, request.cpus_per_task
     nodes = change.nodes or old_nodes
+    tasks = -(-request.tasks // old_nodes) * nodes if _scales(job, change) else request.tasks
     if request.tasks == old_nodes and request.tasks_per_node <= 1:
-        slots = change.slots or (max(nodes, threads) if old_nodes == 1 else nodes * threads)
+        slots = change.slots or max(nodes, tasks * threads)
         if slots % nodes == 0:
             return Shape(nodes, nodes, slots // nodes)
         if request.tasks_per_node or slots < nodes:
@@ -94,7 +96,7 @@ def new_shape(job: Job, request: Request, change: Resize) -> Shape:
         return Shape(nodes, slots, 1)
     if change.slots and change.slots % threads:
         raise Refused(f"Each of this job's tasks has {threads} slots, so slots must be a multiple of {threads}.")
-    tasks = change.slots // threads if change.slots else request.tasks
+    tasks = change.slots // threads if change.slots else max(nodes, tasks)
     if per_node := request.tasks_per_node:
         nodes = change.nodes or max(1, tasks // per_node)
         tasks = tasks if change.slots else nodes * per_node
@@ -105,6 +107,11 @@ def new_shape(job: Job, request: Request, change: Resize) -> Shape:
     if tasks < nodes:
         raise Refused(f"{tasks} tasks can't cover {nodes} nodes; change slots and nodes together.")
     return Shape(nodes, tasks, threads)
+
+
+def _scales(job: Job, change: Resize) -> bool:
+    """A job on several nodes that gets a new number of them, and nothing else, keeps what each node has."""
+    return bool(change.nodes) and not change.slots and (job.nodes or 1) > 1
 
 
 def _shape_settings(job: Job, request: Request, shape: Shape, change: Resize) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from qdeck_backends.slurm import values
 from qdeck_backends.slurm.ids import raw_id
 from qdeck_backends.slurm.submit import ENCLOSING_JOB
-from qdeck_backends.transport.base import Command
+from qdeck_backends.transport.base import Command, Result, Transport
 from qdeck_store.config import ClusterConfig
 from qdeck_store.records import Job
 from qdeck_store.spec import ShellSpec
@@ -47,8 +47,26 @@ def attach(job: Job, shell: str) -> Command:
     return _step(job, "shell", [*options, "--pty", shell, "-l"])
 
 
-def on_node(job: Job, node: str, argv: Sequence[str]) -> Command:
-    return _step(job, "qdeck-probe", [f"--nodelist={node}", "--gres=none", "--chdir=/", "--quiet", *argv])
+class NodeReach:
+    """Runs a command on a node: as a step of a running job, or else as a small job where a finished one ran."""
+
+    def __init__(
+        self, transport: Transport, config: ClusterConfig, running: Sequence[Job], finished: Sequence[Job] = ()
+    ) -> None:
+        self._transport, self._config = transport, config
+        self._running = {host: job for job in running for host in values.hosts(job.hosts)}
+        self._finished = {host: job for job in finished for host in values.hosts(job.hosts)}
+        # Steps and jobs leave records, so a read-only cluster gets neither.
+        self.nodes = [] if config.read_only else list(self._finished if finished else self._running)
+
+    async def __call__(self, node: str, command: Command) -> Result:
+        rest = [f"--nodelist={node}", "--chdir=/", "--quiet", *command.argv]
+        if job := self._running.get(node):
+            return await self._transport.run(_step(job, "qdeck-probe", ["--gres=none", *rest]))
+        wanted = {"partition": self._finished[node].queue, "account": self._config.account, "qos": self._config.qos}
+        options = [f"--{name}={value}" for name, value in wanted.items() if value]
+        options += ["--immediate=10", "--time=5", "--mem=100M", "--job-name=qdeck-probe"]
+        return await self._transport.run(Command(["srun", *_ONE_TASK, *options, *rest], unset=ENCLOSING_JOB))
 
 
 def _step(job: Job, name: str, rest: Sequence[str]) -> Command:

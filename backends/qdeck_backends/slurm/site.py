@@ -44,6 +44,10 @@ class Site(NamedTuple):
     def has_default_mpi(self) -> bool:
         return self._uses("MpiDefault")
 
+    @property
+    def kills_by_sampling(self) -> bool:
+        return "overmemorykill" in self.settings.get("JobAcctGatherParams", "").lower()
+
     def _uses(self, plugin: str) -> bool:
         """No plugin is `KIND/none`, and from 23.11 `(null)`."""
         return bool(values.text(self.settings.get(plugin, "").rpartition("/")[2]))

@@ -27,8 +27,8 @@ _STATES = {
 }
 _HELD = re.compile(r"JobHeld|JobHold|held.state")
 _STUCK = re.compile(r"failed.requeued.held")
-# Slurm reports its own failure to launch a job, as when a log can't be opened, as if by this signal.
-_LAUNCH_FAILED = 53
+# Slurm's own errors in launching a job, as when a log can't be opened, show as if they were these signals.
+_LAUNCH_ERRORS = range(32, 65)
 
 
 class Ending(NamedTuple):
@@ -52,9 +52,9 @@ def ending(native: str, exit_text: str, started: bool) -> Ending:
     if state is State.SUCCEEDED:
         return Ending(0)
     code, signal = _exit_status(exit_text)
-    if state is State.FAILED and not cause and (not started or signal == _LAUNCH_FAILED):
+    if state is State.FAILED and not cause and (not started or signal in _LAUNCH_ERRORS):
         return Ending(cause=Cause.NOT_STARTED)
-    if signal and signal <= 64:
+    if 0 < signal < _LAUNCH_ERRORS.start:
         return Ending(None, signal, cause or (Cause.SIGNAL if state is State.FAILED else None))
     if cause or state is State.CANCELLED or not code:
         return Ending(cause=cause)

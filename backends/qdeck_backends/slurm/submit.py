@@ -11,7 +11,7 @@ from qdeck_backends.slurm import jobs
 from qdeck_backends.slurm.accounting import Accounting
 from qdeck_backends.slurm.actions import got_no_answer
 from qdeck_backends.slurm.directives import amend, read_directives
-from qdeck_backends.slurm.options import overridden, sbatch_options
+from qdeck_backends.slurm.options import log_options, overridden, sbatch_options
 from qdeck_backends.slurm.script import preamble
 from qdeck_backends.transport.base import Command, CommandFailed, Result, Transport
 from qdeck_store.config import ClusterConfig
@@ -60,10 +60,11 @@ def plan(spec: JobSpec, tag: str, folder: str, body: str, config: ClusterConfig)
         raise UsageError(f"The directive --{name} can't be used here: {_UNSUPPORTED[name]}.")
     options = sbatch_options(spec, own, config)
     script = amend(script, drop={*overridden(options, own), *_SILENCING})
+    is_array = "array" in options or "array" in own
     if spec.native is None:
-        script += f"\n{preamble('array' in options or 'array' in own)}{body}"
+        script += f"\n{preamble(is_array)}{body}"
     if spec.workdir or "chdir" not in own:
-        options["chdir"] = folder
+        options |= {"chdir": folder} | log_options(spec, own, folder, is_array)
     # Sites give meaning to comments. Where the job has one, the tag goes in the script's file name instead.
     script_file = f"{folder}/.qdeck-{tag}.sh" if "comment" in own else None
     if not script_file:
@@ -78,7 +79,7 @@ def plan(spec: JobSpec, tag: str, folder: str, body: str, config: ClusterConfig)
         cwd=folder,
     )
     parents = {posixpath.dirname(own.get(name, "")) for name in ("output", "error")} if "chdir" in options else set()
-    log_folders = tuple(sorted(each for each in parents if re.fullmatch(r"[^/~][^%$\\]*", each) and "%" not in each))
+    log_folders = tuple(sorted(each for each in parents if re.fullmatch(r"[^/~%][^%$\\]*", each)))
     submission = Submission(command, script, script_file, log_folders)
     return Plan(spec, tag, folder, _preview(submission), submission)
 

@@ -52,7 +52,9 @@ def size(value: str, bare: int = MIB) -> int | None:
     match = _SIZE.fullmatch(value)
     if not match:
         return None
-    return round(float(match[1]) * (1 << 10 * " KMGTP".index(match[2]) if match[2] else bare))
+    unit: int = 1024 ** " KMGTP".index(match[2]) if match[2] else bare
+    amount: int = round(float(match[1]) * unit)
+    return amount
 
 
 def tres(value: str) -> dict[str, str]:

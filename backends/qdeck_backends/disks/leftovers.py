@@ -1,0 +1,137 @@
+"""What finished jobs left on scratch, and removing the folders that qdeck made. Only ever on request."""
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from qdeck_backends.disks.scratch import OnNode, is_shared, probe_here, scratch_paths
+from qdeck_backends.jobscript import SCRATCH_KEPT, SCRATCH_MARKER, SCRATCH_PREFIX
+from qdeck_backends.transport.base import Command, Result, Transport
+from qdeck_store.config import ClusterConfig
+from qdeck_store.errors import BadReply, NotConnected, QdeckError, Refused
+from qdeck_store.records import Job
+from qdeck_store.text import decode
+from qdeck_store.units import KIB
+
+MAX_NODES = 16
+MAX_ENTRIES = 2000
+
+# Only qdeck's own folders are sized, and only for the first 20 seconds: du is hard on a file server.
+_LIST = rf"""
+stop=$(($(date +%s) + 20)) count=0
+printf 'qdeck-leftovers\0'
+for root; do
+    for path in "$root"/*; do
+        [ -O "$path" ] && [ ! -L "$path" ] || continue
+        marker= size= kept=
+        if [ -f "$path/{SCRATCH_MARKER}" ]; then
+            marker=$(head -c 4096 "$path/{SCRATCH_MARKER}")
+            [ ! -e "$path/{SCRATCH_KEPT}" ] || kept=yes
+            [ "$(date +%s)" -gt $stop ] || size=$(timeout 5 du -skx "$path" 2>/dev/null | head -n 1 | cut -f 1)
+        else
+            [ $((count += 1)) -le {MAX_ENTRIES} ] || continue
+        fi
+        printf '%s\0' "$path" "$marker" "$size" "$kept"
+    done
+done
+printf 'qdeck-leftovers-done'
+"""
+# The folder is checked again where it is, as it may have changed since it was listed.
+_REMOVE = rf"""
+refuse() {{ echo "$1" >&2; exit 1; }}
+[ -e "$1" ] || exit 0
+case ${{1##*/}} in {SCRATCH_PREFIX}*) ;; *) refuse "qdeck did not make it" ;; esac
+[ -O "$1" ] && [ ! -L "$1" ] && grep -qxF "tag=$2" "$1/{SCRATCH_MARKER}" 2>/dev/null || refuse "qdeck did not make it"
+[ ! -e "$1/{SCRATCH_KEPT}" ] || [ -n "$3" ] || refuse "it now holds the only copy of results"
+chmod -R u+rwX -- "$1" 2>/dev/null
+rm -rf -- "$1"
+"""
+
+
+class Leftover(NamedTuple):
+    """Something of the user's on scratch; with `error`, a place that couldn't be searched."""
+
+    # None on a shared file system.
+    node: str | None
+    path: str
+    job_id: str | None = None
+    # Set where qdeck made the folder for a job that is known to be over. Only such a folder can be removed.
+    tag: str | None = None
+    size: int | None = None
+    # Copying back failed, so this is the only copy of the job's results.
+    has_results: bool = False
+    error: str | None = None
+
+
+async def find_leftovers(
+    transport: Transport,
+    config: ClusterConfig,
+    finished: Sequence[Job],
+    nodes: Sequence[str] = (),
+    on_node: OnNode | None = None,
+) -> list[Leftover]:
+    """qdeck's folders for these jobs and tasks, and whatever is named after one. Give the likeliest nodes first."""
+    paths = await scratch_paths(transport, config)
+    disks = await probe_here(transport, paths)
+    shared = [paths[name] for name, disk in disks.items() if is_shared(config, name, disk) and not disk.error]
+    local = [paths[name] for name, disk in disks.items() if not is_shared(config, name, disk)]
+    by_id = {job.id: job for job in finished}
+    few_at_once = asyncio.Semaphore(4)
+
+    async def search(node: str | None, roots: list[str]) -> list[Leftover]:
+        try:
+            async with few_at_once:
+                return parse_leftovers(await _run(transport, on_node, node, _LIST, roots), node, by_id)
+        except NotConnected:
+            raise
+        except QdeckError as error:
+            return [Leftover(node, root, error=str(error)) for root in roots]
+
+    nodes = nodes if on_node and local else ()
+    searches = [search(None, shared)] if shared else []
+    found = await asyncio.gather(*searches, *(search(node, local) for node in nodes[:MAX_NODES]))
+    unsearched = [Leftover(None, paths[name], error=disk.error) for name, disk in disks.items() if disk.hung]
+    if skipped := nodes[MAX_NODES:]:
+        unsearched.append(Leftover(skipped[0], local[0], error=f"Not searched, like {len(skipped) - 1} more nodes."))
+    return [each for part in found for each in part] + unsearched
+
+
+def parse_leftovers(result: Result, node: str | None, finished: dict[str, Job]) -> list[Leftover]:
+    *fields, end = result.stdout.partition(b"qdeck-leftovers\0")[2].split(b"\0")
+    if not end.startswith(b"qdeck-leftovers-done") or len(fields) % 4:
+        raise BadReply(f"The search did not finish: {result.complaint}")
+    found = []
+    for at in range(0, len(fields), 4):
+        path, (marker, size, kept) = os.fsdecode(fields[at]), map(decode, fields[at + 1 : at + 4])
+        if marker:
+            # The job's folder comes last, and may hold line breaks.
+            facts = dict(reversed(re.findall(r"^(job|tag)=(.*)$", marker, re.MULTILINE)))
+            job = finished.get(facts.get("job", ""))
+            if job and job.tag and job.tag == facts.get("tag"):
+                found.append(
+                    Leftover(node, path, job.id, job.tag, int(size) * KIB if size.isdigit() else None, bool(kept))
+                )
+        elif named := [each for each in re.findall(r"\d+(?:[_.]\d+)?", path.rpartition("/")[2]) if each in finished]:
+            found.append(Leftover(node, path, named[0]))
+    return found
+
+
+async def remove_leftover(transport: Transport, leftover: Leftover, on_node: OnNode | None = None) -> None:
+    """One with results is removed only if it was listed as having them, so that the user was told."""
+    if not leftover.tag:
+        raise Refused(f"{leftover.path} is left alone, because qdeck did not make it.")
+    words = [leftover.path, leftover.tag, "yes" if leftover.has_results else ""]
+    result = await _run(transport, on_node, leftover.node, _REMOVE, words)
+    if result.status != 0:
+        raise Refused(f"{leftover.path} was not removed: {result.complaint}")
+
+
+async def _run(transport: Transport, on_node: OnNode | None, node: str | None, script: str, words: list[str]) -> Result:
+    command = Command(["sh", "-c", script, "sh", *words], scheduler=False)
+    if node is None:
+        return await transport.run(command)
+    if on_node is None:
+        raise Refused(f"{node} can't be reached.")
+    return await on_node(node, command)
