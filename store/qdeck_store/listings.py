@@ -1,0 +1,202 @@
+"""What each tab lists, and how it can be sorted and filtered."""
+
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from qdeck_store import rows
+from qdeck_store.filters import Condition, Matcher, amount, join, like, name_in, text_in, word_of
+from qdeck_store.reader import natural_key
+from qdeck_store.records import Job, Node, Pool, Scratch
+from qdeck_store.states import FINAL, LIVE, WAITING, NodeState, State
+from qdeck_store.units import parse_duration, parse_size
+from qdeck_store.windows import Listing, Order
+
+# These three are spelt exactly as in the indexes, or SQLite won't use them.
+_FINAL = "state IN ('failed', 'cancelled', 'ended', 'succeeded')"
+_LIVE_FIRST = f"uid - ({_FINAL}) * 1000000000000"
+_END = "coalesce(ended_at, left_at, 0)"
+
+_ELAPSED = "coalesce(ended_at, left_at, $now) - started_at"
+_STATE_WORDS: dict[str, Sequence[str]] = {
+    **{state.value: [state.value] for state in State},
+    **{word: [each.value for each in group] for word, group in (("live", LIVE), ("waiting", WAITING), ("done", FINAL))},
+}
+
+
+def add_functions(db: sqlite3.Connection) -> None:
+    """Teach a connection the function that the orders of nodes, pools and scratch use."""
+    db.create_function("natural_key", 1, lru_cache(maxsize=16384)(natural_key), deterministic=True)
+
+
+def _text(column: str) -> Order:
+    return Order(f"coalesce({column}, '') COLLATE NOCASE")
+
+
+def _number(sql: str) -> Order:
+    return Order(sql, descending_first=True, nullable=True)
+
+
+def _rank(words: Sequence[str]) -> Order:
+    return Order(f"instr('{' '.join(words)}', state)")
+
+
+def _state_is(states: Sequence[str]) -> Condition:
+    # The + keeps SQLite on the index that gives the order.
+    return Condition(f"+state IN ({rows.placeholders(len(states))})", tuple(states))
+
+
+def _job_state_is(states: Sequence[str]) -> Condition:
+    """An array matches if any of its tasks does, so that failed tasks are easy to find."""
+    in_tasks = " OR ".join(f"json_extract(tasks, '$.{state}') > 0" for state in states)
+    return join("OR", [_state_is(states), Condition(f"(tasks IS NOT NULL AND ({in_tasks}))")])
+
+
+def _job_text(operator: str, value: str) -> Condition:
+    options = [text_in("name", "id", "user", "queue")(operator, value), like("cluster", value, "{}")]
+    if value.lower() in _STATE_WORDS:
+        options.append(_job_state_is(_STATE_WORDS[value.lower()]))
+    cluster, colon, job_id = value.partition(":")
+    if colon:
+        options.append(join("AND", [like("cluster", cluster, "{}"), like("id", job_id, "{}%")]))
+    return join("OR", options)
+
+
+_JOB_FIELDS: dict[str, Matcher] = {
+    "state": word_of(_STATE_WORDS, _job_state_is),
+    **{name: name_in(name) for name in ("cluster", "id", "user", "queue")},
+    **{name: text_in(name) for name in ("name", "reason", "cause")},
+    "host": text_in("hosts"),
+    **{name: amount(name) for name in ("slots", "nodes", "gpus")},
+    "exit": amount("exit_code"),
+    "memory": amount("memory", parse_size),
+    "time": amount(f"({_ELAPSED})", parse_duration),
+    "limit": amount("time_limit", parse_duration),
+    "age": amount("($now - coalesce(submitted_at, started_at))", parse_duration),
+}
+_JOB_ORDERS = {
+    "id": Order("CAST(id AS INTEGER)"),
+    "state": _rank(list(State)),
+    **{name: _text(name) for name in ("cluster", "name", "user", "queue", "reason", "hosts")},
+    **{name: _number(name) for name in ("slots", "nodes", "gpus", "memory", "priority")},
+    "time": _number(_ELAPSED),
+    "limit": _number("time_limit"),
+    "submitted": _number("submitted_at"),
+    "ended": Order(_END, descending_first=True),
+}
+
+
+def _tasks(uid: int) -> Listing[Job]:
+    """An array's tasks, in their own order. Only what can differ between tasks filters them."""
+    return replace(
+        JOBS,
+        scope=f"parent_uid = {int(uid)}",
+        orders={"task": Order("coalesce(CAST(task_id AS INTEGER), 0)")},
+        fields={name: _JOB_FIELDS[name] for name in ("state", "cause", "exit", "host")},
+        free_text=None,
+    )
+
+
+JOBS: Listing[Job] = Listing(
+    "jobs",
+    rows.JOB_COLUMNS,
+    rows.job_from_row,
+    identity="uid",
+    scope=rows.ON_BOARD,
+    orders={"default": Order(_LIVE_FIRST, descending_first=True), **_JOB_ORDERS},
+    fields=_JOB_FIELDS,
+    free_text=_job_text,
+    group="state",
+    children=_tasks,
+)
+
+HISTORY = replace(
+    JOBS, scope=f"parent_uid IS NULL AND {_FINAL}", orders={"ended": _JOB_ORDERS["ended"], **_JOB_ORDERS}, group="''"
+)
+
+_BY_NAME = Order("cluster || ' ' || natural_key(name)")
+
+NODES: Listing[Node] = Listing(
+    "nodes",
+    rows.NODE_COLUMNS,
+    rows.node_from_row,
+    identity="cluster || ':' || name",
+    scope="1",
+    orders={
+        "cluster": _BY_NAME,
+        "node": Order("natural_key(name)"),
+        "state": _rank(list(NodeState)),
+        "slots": _number("1.0 * slots_used / slots_total"),
+        "free": _number("slots_free"),
+        "memory": _number("1.0 * memory_used / memory_total"),
+        "gpus": _number("gpus_total - gpus_used"),
+        "pools": _text("pools"),
+    },
+    fields={
+        "state": word_of({state.value: [state.value] for state in NodeState}, _state_is),
+        "cluster": name_in("cluster"),
+        **dict.fromkeys(("node", "name"), text_in("name")),
+        **dict.fromkeys(("pool", "queue"), text_in("pools")),
+        "free": amount("slots_free"),
+        "slots": amount("slots_total"),
+        "gpus": amount("gpus_total"),
+        "memory": amount("memory_total", parse_size),
+    },
+    free_text=text_in("cluster || ':' || name", "state", "pools", "reason"),
+    group="state",
+)
+
+POOLS: Listing[Pool] = Listing(
+    "pools",
+    rows.POOL_COLUMNS,
+    rows.pool_from_row,
+    identity="cluster || ':' || name",
+    scope="1",
+    orders={
+        "cluster": _BY_NAME,
+        "pool": Order("natural_key(name)"),
+        "state": _text("state"),
+        "slots": _number("1.0 * slots_used / slots_total"),
+        "free": _number("slots_free"),
+        "waiting": _number("slots_waiting"),
+        "nodes": _number("nodes"),
+        "limit": _number("time_limit"),
+    },
+    fields={
+        "cluster": name_in("cluster"),
+        "state": text_in("state"),
+        **dict.fromkeys(("pool", "queue", "name"), text_in("name")),
+        "free": amount("slots_free"),
+        "waiting": amount("slots_waiting"),
+        "nodes": amount("nodes"),
+    },
+    free_text=text_in("cluster || ':' || name", "state"),
+)
+
+SCRATCH: Listing[Scratch] = Listing(
+    "scratch",
+    rows.SCRATCH_COLUMNS,
+    rows.scratch_from_row,
+    identity="cluster || ':' || node || ':' || path",
+    scope="1",
+    orders={
+        # Measured disks first: at a large site, most nodes have no figures.
+        "cluster": Order("cluster || ' ' || (bytes_total IS NULL) || natural_key(node) || ' ' || path"),
+        "node": Order("natural_key(node)"),
+        "path": _text("path"),
+        "used": _number("1.0 * bytes_used / (bytes_used + bytes_free)"),
+        "free": _number("bytes_free"),
+        "inodes": _number("1.0 * inodes_used / inodes_total"),
+        "quota": _number("1.0 * quota_used / quota_bytes"),
+        "measured": _number("measured_at"),
+    },
+    fields={
+        "cluster": name_in("cluster"),
+        "node": text_in("node"),
+        "path": text_in("path"),
+        "free": amount("bytes_free", parse_size),
+        "used": amount("(100.0 * bytes_used / (bytes_used + bytes_free))"),
+    },
+    free_text=text_in("cluster", "node", "path"),
+)

@@ -1,0 +1,1 @@
+"""The Textual dashboard; `app.run_dashboard` opens it."""

@@ -1,0 +1,83 @@
+"""The app, which only wires the parts together."""
+
+import gc
+from typing import Any
+
+from textual.app import App
+from textual.command import Provider
+from textual.notifications import SeverityLevel
+from textual.screen import Screen
+
+from qdeck_store.config import Config
+from qdeck_store.errors import UsageError
+from qdeck_store.paths import Paths
+from qdeck_store.text import printable, printable_lines
+from qdeck_tui.dashboard.drawing import look
+from qdeck_tui.dashboard.home import Home
+from qdeck_tui.dashboard.session import Session
+from qdeck_tui.dashboard.settings import check_name
+
+
+def _commands() -> type[Provider]:
+    from qdeck_tui.dashboard.palette import Commands
+
+    return Commands
+
+
+class Dashboard(App[None]):
+    TITLE = "qdeck"
+    CSS_PATH = "dashboard.tcss"
+    COMMANDS = {_commands}
+    # Home binds the palette's key, so that it can be changed and doesn't work inside forms.
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.animation_level = "none"
+        for theme in (look.DARK, look.LIGHT):
+            self.register_theme(theme)
+        settings = session.settings
+        if settings.theme:
+            check_name("theme", settings.theme, self.available_themes)
+        if settings.keys or settings.columns:
+            from qdeck_tui.dashboard.catalogue import check_settings
+
+            check_settings(settings)
+        chosen = settings.theme or session.memory.text("theme")
+        self.theme = look.TERMINAL if self.no_color else chosen if chosen in self.available_themes else look.DARK.name
+
+    def get_default_screen(self) -> Screen[None]:
+        return Home(self.session)
+
+    def on_mount(self) -> None:
+        if self.session.settings.keys:
+            self.set_keymap(self.session.settings.keys)
+
+    def on_unmount(self) -> None:
+        self.session.memory.save()
+        self.session.store.close()
+
+    def action_command_palette(self) -> None:
+        from textual.command import CommandPalette
+
+        self.push_screen(CommandPalette(placeholder="Search for a command…"))
+
+    def notify(self, message: str, *, title: str = "", severity: SeverityLevel = "information", **options: Any) -> None:
+        """Messages quote clusters, so none is ever markup."""
+        timeout = options.get("timeout") or (4 if severity == "information" else 12)
+        text = printable_lines(message[:1500])
+        super().notify(text, title=printable(title), severity=severity, timeout=timeout, markup=False)
+
+
+def run_dashboard(paths: Paths, config: Config) -> int:
+    """Open the dashboard, and give its exit status."""
+    try:
+        app = Dashboard(Session(paths, config))
+    except UsageError as error:
+        raise UsageError(f"{paths.config}: [dashboard] {error}") from None
+    # What has been imported lives for good; without this, each full collection stalls a key press.
+    gc.freeze()
+    gc.enable()
+    app.run()
+    return app.return_code or 0

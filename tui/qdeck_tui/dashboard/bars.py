@@ -1,0 +1,66 @@
+"""The lines above the table: tabs, each cluster's health, and what is wrong."""
+
+import time
+from collections.abc import Iterable
+
+from qdeck_store.records import Cluster
+from qdeck_store.states import Health
+from qdeck_tui.dashboard.drawing.gauges import ticking
+from qdeck_tui.dashboard.drawing.spans import Line, Span, joined, spread, width_of
+from qdeck_tui.dashboard.session import Session
+
+HEALTH = {
+    Health.NEEDS_LOGIN: ("!", "bad"),
+    Health.STALE: ("◌", "warn"),
+    Health.CONNECTING: ("◐", "info"),
+    Health.OK: ("●", "ok"),
+}
+_MOST_PROBLEMS = 2
+
+
+def tab_bar(tabs: Iterable[str], current: str, status: Line, width: int) -> list[Line]:
+    line = [Span("qdeck ", "mark bold")]
+    for number, name in enumerate(tabs, 1):
+        show, here = f"screen.show({name!r})", name == current
+        line += [Span(f" {number}", "chip" if here else "key", show), Span(f" {name.title()} ", "chip" * here, show)]
+    return [spread(line, status, width)]
+
+
+def cluster_strip(session: Session, width: int) -> list[Line]:
+    """Every cluster if they fit; otherwise those in trouble first, and a count of the rest."""
+    clusters = list(session.clusters.values())
+    line = joined(map(_chip, clusters), "   ")
+    if width_of(line) <= width:
+        return [line or [Span("No clusters" if session.connected else "Starting…", "dim")]]
+    clusters.sort(key=lambda cluster: list(HEALTH).index(cluster.health))
+    line = []
+    while clusters and width_of(longer := joined([line, _chip(clusters[0])])) <= width - 20:
+        line, clusters = longer, clusters[1:]
+    troubled = sum(cluster.health is not Health.OK for cluster in clusters)
+    rest = f"+{len(clusters)} ({troubled} not ok)" if troubled else f"+{len(clusters)} ok"
+    return [joined([line, [Span(rest, "warn" if troubled else "dim", "screen.clusters")] if clusters else []])]
+
+
+def _chip(cluster: Cluster) -> Line:
+    glyph, tone = HEALTH[cluster.health]
+    click = "screen.clusters"
+    chip = [Span(f"{glyph} ", tone, click), Span(cluster.name, "bold", click)]
+    if cluster.health is not Health.OK:
+        chip.append(Span(f" {cluster.health}", tone, click))
+    if cluster.polled_at is not None:
+        chip.append(Span(f" {ticking(time.time() - cluster.polled_at):<3}", "dim", click))
+    return [*chip, Span(" read-only", "dim", click)] if cluster.read_only else chip
+
+
+def problems(session: Session, login_key: str) -> list[Line]:
+    found = [[Span(session.link_error, "bad")]] if session.link_error else []
+    if session.config_error:
+        found.append([Span("The config was not reloaded: ", "bad bold"), Span(session.config_error, "bad")])
+    for cluster in session.clusters.values() if session.connected else ():
+        if cluster.health is Health.NEEDS_LOGIN:
+            advice = Span(f"{cluster.name} needs a login: press {login_key}. ", "bad bold", "screen.login")
+            found.append([advice, Span(cluster.error or "", "dim")])
+        elif cluster.health is Health.STALE:
+            notice = Span(f"{cluster.name} is stale: ", "warn bold", "screen.clusters")
+            found.append([notice, Span(cluster.error or "its last poll failed.", "warn", "screen.clusters")])
+    return found[:_MOST_PROBLEMS]

@@ -1,0 +1,1 @@
+"""Text with tones, and the widgets that paint it. Nothing here parses markup."""

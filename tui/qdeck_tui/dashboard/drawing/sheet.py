@@ -1,0 +1,43 @@
+"""What a detail pane says, laid out for any width."""
+
+from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, flowed, folded, plain, width_of, wrapped
+
+_LABEL = 10
+_COLUMN = 35
+
+
+class Sheet:
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.lines: list[Line] = []
+        # In a narrow pane there is height to spare.
+        self._airy = width < 2 * _COLUMN
+
+    def add(self, *parts: Line) -> None:
+        self.lines += flowed([part for part in parts if part], self.width)
+
+    def gap(self) -> None:
+        if self._airy and self.lines and self.lines[-1]:
+            self.lines.append([])
+
+    def heading(self, title: str) -> None:
+        self.gap()
+        self.lines.append([Span(title, "key bold"), Span(" " + "─" * (self.width - len(title) - 1), "faint")])
+
+    def say(self, text: str | None, tone: str = "") -> None:
+        if text:
+            self.lines += wrapped(text, self.width, tone)
+
+    def facts(self, *facts: tuple[str, Line | str | None]) -> None:
+        """Short facts in columns, and long ones on lines of their own. Those that are None are left out."""
+        self.gap()
+        known = [(label, plain(value) if isinstance(value, str) else value) for label, value in facts if value]
+        indent = max([_LABEL, *(len(label) + 1 for label, _ in known)])
+        column = self.width // max(1, self.width // (_COLUMN + indent - _LABEL))
+        cells = [[*fitted([Span(label, "dim")], indent), *value] for label, value in known]
+        self.lines += flowed([fitted(cell, column) for cell in cells if width_of(cell) < column], self.width, "")
+        for (label, value), cell in zip(known, cells, strict=True):
+            if width_of(cell) >= column:
+                rest = folded(value[0].text, self.width - indent, value[0].tone) if len(value) == 1 else [value]
+                labels = [label, *[""] * (len(rest) - 1)]
+                self.lines += [fitted([Span(a, "dim")], indent) + b for a, b in zip(labels, rest, strict=True)]

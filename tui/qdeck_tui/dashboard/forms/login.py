@@ -1,0 +1,54 @@
+"""Relaying a login's questions to the user."""
+
+from concurrent.futures import Future
+from typing import Any
+
+from textual.app import App
+
+from qdeck_daemon.client import OnPrompt
+from qdeck_store.answers import Prompt
+from qdeck_store.errors import QdeckError
+from qdeck_store.forms import Field, Kind
+from qdeck_tui.dashboard.drawing.spans import wrapped
+from qdeck_tui.dashboard.forms.dialog import Confirm
+from qdeck_tui.dashboard.forms.form import Form
+from qdeck_tui.dashboard.link import in_thread
+from qdeck_tui.dashboard.session import Session
+
+
+class PromptForm(Form[str]):
+    def __init__(self, title: str, prompt: Prompt) -> None:
+        super().__init__(title, [Field("answer", Kind.SECRET if prompt.secret else Kind.TEXT)], note=prompt.text)
+
+    async def apply(self) -> str:
+        return self.controls["answer"].text
+
+
+def asker(app: App[Any], title: str) -> OnPrompt:
+    """For a client call in a thread: each prompt opens a dialog, and waits for it."""
+
+    def ask(prompt: Prompt) -> str | None:
+        answer: Future[str | None] = Future()
+
+        def show() -> None:
+            if prompt.confirm:
+                question = Confirm(title, lambda width: wrapped(prompt.text, width))
+                app.push_screen(question, lambda yes: answer.set_result("yes" if yes else "no"))
+            else:
+                app.push_screen(PromptForm(title, prompt), answer.set_result)
+
+        app.call_later(show)
+        return answer.result()
+
+    return ask
+
+
+def log_in(app: App[Any], session: Session, cluster: str) -> None:
+    async def run() -> None:
+        app.notify(f"Logging in to {cluster}…", timeout=2)
+        try:
+            app.notify(await in_thread(session.client.login, cluster, asker(app, f"Log in to {cluster}")))
+        except QdeckError as error:
+            app.notify(str(error), title=f"Not logged in to {cluster}", severity="error")
+
+    app.run_worker(run())

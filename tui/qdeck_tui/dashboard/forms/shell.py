@@ -1,0 +1,93 @@
+"""Asking for an interactive job, and lending it the terminal."""
+
+import signal
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from textual.app import App, SuspendNotSupported
+
+from qdeck_store.errors import QdeckError
+from qdeck_store.forms import Field, Kind, parse_values
+from qdeck_store.jobfile import SHELL_FIELDS
+from qdeck_store.profile import Ability
+from qdeck_store.records import Cluster
+from qdeck_store.spec import ShellSpec
+from qdeck_store.text import printable
+from qdeck_tui.dashboard.forms.cluster_fields import cluster_choice, on_cluster
+from qdeck_tui.dashboard.forms.form import Form
+from qdeck_tui.dashboard.session import Place, Session
+
+_NEW = "a new interactive job"
+
+
+class ShellForm(Form[Place]):
+    def __init__(self, session: Session, cluster: Cluster, queue: str | None, here: Place | None) -> None:
+        self._session, self._cluster, self._here = session, cluster, here
+        values = {"where": _NEW, "cluster": cluster.name, "queue": queue}
+        super().__init__("Interactive shell", self._fields(_NEW), values, focus="slots")
+
+    def _fields(self, where: str) -> list[Field]:
+        places = (_NEW, self._here.label) if self._here else ()
+        fields = [Field("where", Kind.CHOICE, choices=places, required=True)] if places else []
+        if where == _NEW:
+            fields.append(cluster_choice(self._session.able(Ability.SHELL)))
+            known = {each.name: on_cluster(each, self._cluster) for each in SHELL_FIELDS}
+            known["slots"] = replace(known["slots"], help="How many cores; blank for one.")
+            known["memory"] = replace(known["memory"], help="Memory in all, like 8G.")
+            fields += [known[name] for name in known if name in self._cluster.profile.shell_keys]
+        return fields
+
+    def changed(self, name: str) -> None:
+        if name in ("where", "cluster"):
+            values = {key: each.text for key, each in self.controls.items() if key not in ("queue", "pe")}
+            self._cluster = self._session.clusters.get(values.get("cluster", ""), self._cluster)
+            self.call_later(self._rebuild, values | {"cluster": self._cluster.name}, name)
+
+    async def _rebuild(self, values: Mapping[str, str], focus: str) -> None:
+        await self.set_fields(self._fields(values.get("where", _NEW)), values, focus)
+
+    async def apply(self) -> None:
+        values = self.values()
+        values.pop("cluster", None)
+        if values.pop("where", _NEW) == _NEW or not self._here:
+            spec = ShellSpec(**parse_values(SHELL_FIELDS, values))
+            place = Place(self._cluster.name, spec, f"a new job on {self._cluster.name}")
+        else:
+            place = self._here
+        self.say("Opening…")
+        # A refusal leaves the form open, to try again with less.
+        self.app.notify(_lend_terminal(self.app, self._session, place))
+        self.close(None)
+
+
+def run_shell(app: App[Any], session: Session, place: Place) -> None:
+    try:
+        app.notify(_lend_terminal(app, session, place))
+    except QdeckError as error:
+        app.notify(str(error), title="No shell", severity="error")
+
+
+def _lend_terminal(app: App[Any], session: Session, place: Place) -> str:
+    """Blocks the app for as long as the shell is open, and says how it ended."""
+    outcome: str | QdeckError
+    # asyncio's own handler would end the dashboard on a Ctrl-C that only gives up on the shell.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        # An exception that left this block would leave the app suspended.
+        with app.suspend():
+            try:
+                print(f"Opening a shell in {printable(place.label)}. Leave it to return to qdeck.", flush=True)
+                status = session.client.shell(place.cluster, place.where)
+                outcome = f"The shell ended with status {status}." if status else "The shell has ended."
+            except KeyboardInterrupt:
+                outcome = "Gave up on the shell."
+            except QdeckError as error:
+                outcome = error
+    except SuspendNotSupported:
+        outcome = QdeckError("A shell needs a real terminal.")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if isinstance(outcome, QdeckError):
+        raise outcome
+    return outcome

@@ -1,0 +1,237 @@
+"""The main screen: the bars, the current tab, and the keys that work on every tab."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from qdeck_daemon.client import Notice
+from qdeck_store.errors import QdeckError
+from qdeck_store.profile import Ability
+from qdeck_tui.dashboard import bars
+from qdeck_tui.dashboard.alerts import Alerts
+from qdeck_tui.dashboard.drawing.canvas import Canvas
+from qdeck_tui.dashboard.drawing.spans import Line, Span, joined
+from qdeck_tui.dashboard.keys import KeyBar, hint, key
+from qdeck_tui.dashboard.link import Link, background, in_thread
+from qdeck_tui.dashboard.session import Session, preferred
+from qdeck_tui.dashboard.views.base import View
+from qdeck_tui.dashboard.views.registry import TABS, view_class
+
+if TYPE_CHECKING:
+    from qdeck_tui.dashboard.forms.filter import FilterBar
+
+# Notices that come in a burst share one redraw.
+_GATHER = 0.03
+
+
+class Home(Screen[None]):
+    AUTO_FOCUS = "Table"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (160, "-wide")]
+    BINDINGS = [
+        key("L", "login", "Log in", "Log in to a cluster that needs it"),
+        key("s", "submit", "Submit", "Submit a job"),
+        key("slash", "filter", "Filter", "Filter the rows"),
+        key("i", "shell", "Shell", "Open an interactive shell"),
+        key("escape", "back", "Clear", "Clear the marks, then the filter"),
+        key("f5", "poll", "Poll", "Poll every cluster now"),
+        key("A", "add_cluster", "Add a cluster", show=False),
+        key("C", "clusters", "Clusters", "Show each cluster's health and polling rate", show=False),
+        key("exclamation_mark", "alerts", "Alerts", "List the alerts", show=False),
+        key("p", "pane", "Show or hide the detail pane", show=False),
+        *(key(str(n), tab, f"{tab.title()} tab", action=f"show({tab!r})", show=False) for n, tab in enumerate(TABS, 1)),
+        key("tab", "next_tab", "Next tab", action="turn(1)", show=False),
+        key("shift+tab", "previous_tab", "Previous tab", action="turn(-1)", show=False),
+        key("ctrl+p,colon", "palette", "Palette", "Search every command", action="app.command_palette"),
+        key("question_mark", "help", "Help", "List the keys"),
+        key("q,ctrl+c", "quit", "Quit", "Quit; the daemon keeps watching", action="app.quit"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        tab = session.memory.text("tab")
+        self.view: View[Any] = view_class(tab if tab in TABS else TABS[0])(session)
+        self._views = {self.view.NAME: self.view}
+        self._tabs = Canvas(lambda width: bars.tab_bar(TABS, self.view.NAME, self._status(), width), id="tabs")
+        self._strip = Canvas(self._draw_strip, id="strip")
+        self._keys = KeyBar()
+        self._filter_bar: FilterBar | None = None
+        self._alerts = Alerts(session, self.notify)
+        self._link: Link | None = None
+        self._topics: set[str] = set()
+        self.set_class(session.memory.text("pane") == "hidden", "-no-pane")
+
+    def compose(self) -> ComposeResult:
+        yield from (self._tabs, self._strip, self.view, self._keys)
+
+    async def on_mount(self) -> None:
+        self.view.opened()
+        await self.view.viewport.settled()
+        self.call_after_refresh(self._connect)
+        self.set_interval(1, self._tick)
+
+    def _connect(self) -> None:
+        self._link = Link(self.session.client, self._noticed, self._linked)
+
+    def on_unmount(self) -> None:
+        if self._link:
+            self._link.close()
+
+    def _linked(self, error: str | None) -> None:
+        self.session.connected, self.session.link_error = error is None, error
+        self.session.store.close()
+        self._noticed(Notice(("clusters", "alerts", self.view.TOPIC)))
+
+    def _noticed(self, notice: Notice) -> None:
+        if not self._topics:
+            asyncio.get_running_loop().call_later(_GATHER, self.call_later, self._catch_up)
+        self._topics.update(notice.what or ["clusters"])
+
+    def _catch_up(self) -> None:
+        topics, self._topics = self._topics, set()
+        self._tick()
+        if self.view.TOPIC in topics:
+            self.view.shown()
+        if "alerts" in topics:
+            self._alerts.update()
+            self._tabs.redraw()
+
+    def _tick(self) -> None:
+        if self.session.read_clusters():
+            self.view.standing_changed()
+            self._keys.redraw()
+        self._strip.redraw()
+        self.view.tick()
+
+    def _draw_strip(self, width: int) -> list[Line]:
+        login_key = hint(self, "login") if self.session.needing_login() else ""
+        return bars.cluster_strip(self.session, width) + bars.problems(self.session, login_key)
+
+    def _status(self) -> Line:
+        viewport, marked = self.view.viewport, len(self.view.table.marked)
+        place = f"{viewport.position:,}/{viewport.total:,}" if viewport.position and viewport.total else ""
+        parts = [self.session.activity, (f"{marked:,} marked" if marked else "", "mark"), (place, "dim")]
+        *left, right = ([Span(text, tone)] if text else [] for text, tone in parts)
+        return joined([*left, self._alerts.badge(), right])
+
+    def on_view_moved(self) -> None:
+        self._tabs.redraw()
+        self._keys.redraw()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if self._filter_bar and self.focused is self._filter_bar:
+            return False
+        match action:
+            case "submit":
+                return bool(self.session.able(Ability.SUBMIT))
+            case "shell":
+                return bool(self.session.able(Ability.SHELL) or self.view.shell_here())
+            case "login":
+                return bool(self.session.needing_login())
+            case "back":
+                return bool(self.view.table.marked or self.view.viewport.query.filter)
+        return True
+
+    @property
+    def _near(self) -> str | None:
+        return record.cluster if (record := self.view.selected) else None
+
+    async def action_show(self, tab: str) -> None:
+        if tab == self.view.NAME:
+            return
+        self.session.memory.keep("tab", tab)
+        if tab not in self._views:
+            self._views[tab] = view_class(tab)(self.session)
+            self._views[tab].display = False
+            await self.mount(self._views[tab], after=self._strip)
+        view = self._views[tab]
+        view.opened()
+        await view.viewport.settled()
+        self.view.display, view.display, self.view = False, True, view
+        self.set_focus(view.table)
+        self.on_view_moved()
+
+    async def action_turn(self, step: int) -> None:
+        await self.action_show(TABS[(TABS.index(self.view.NAME) + step) % len(TABS)])
+
+    async def action_filter(self) -> None:
+        from qdeck_tui.dashboard.forms.filter import FilterBar
+
+        if not self._filter_bar:
+            self._filter_bar = FilterBar()
+            await self.mount(self._filter_bar, before=self._keys)
+        self._filter_bar.open(self.view)
+
+    def action_back(self) -> None:
+        if self.view.table.marked:
+            self.view.table.marked.clear()
+            self.view.viewport.place(self.view.viewport.cursor)
+        else:
+            self.view.ask(filter="")
+
+    def action_pane(self) -> None:
+        self.toggle_class("-no-pane")
+        self.session.memory.keep("pane", "hidden" if self.has_class("-no-pane") else "")
+
+    def action_poll(self) -> None:
+        background(self, self._poll, "poll")
+
+    async def _poll(self) -> None:
+        self.view.show_activity("Polling…")
+        try:
+            errors = await in_thread(self.session.client.refresh)
+        except QdeckError as error:
+            errors = {"daemon": str(error)}
+        self.view.show_activity("")
+        self.view.polled()
+        if failures := [f"{name}: {error}" for name, error in errors.items() if error]:
+            self.notify("\n".join(failures[:5]), title="The poll failed", severity="error")
+
+    async def action_submit(self) -> None:
+        from qdeck_tui.dashboard.forms.submit import SubmitForm
+
+        cluster = preferred(self.session.able(Ability.SUBMIT), self._near if self.view.NAME != "jobs" else None)
+        queue = self.view.queue_here() if cluster.name == self._near else None
+        await self.app.push_screen(SubmitForm(self.session, cluster, queue), self._submitted)
+
+    async def _submitted(self, ref: str | None) -> None:
+        if ref:
+            await self.action_show("jobs")
+            await self.view.follow(ref)
+
+    async def action_shell(self) -> None:
+        from qdeck_tui.dashboard.forms.shell import ShellForm, run_shell
+
+        here = self.view.shell_here()
+        if here and not self.session.can(here.cluster, Ability.SHELL):
+            run_shell(self.app, self.session, here)
+            return
+        cluster = preferred(self.session.able(Ability.SHELL), self._near)
+        queue = self.view.queue_here() if cluster.name == self._near else None
+        await self.app.push_screen(ShellForm(self.session, cluster, queue, here))
+
+    async def action_login(self, name: str = "") -> None:
+        from qdeck_tui.dashboard.forms.login import log_in
+
+        log_in(self.app, self.session, name or preferred(self.session.needing_login(), self._near).name)
+
+    async def action_add_cluster(self) -> None:
+        from qdeck_tui.dashboard.forms.cluster import AddClusterForm
+
+        await self.app.push_screen(AddClusterForm(self.session))
+
+    async def action_clusters(self) -> None:
+        from qdeck_tui.dashboard.pages import clusters_page
+
+        await self.app.push_screen(clusters_page(self.session))
+
+    async def action_alerts(self) -> None:
+        await self.app.push_screen(self._alerts.page())
+        self._tabs.redraw()
+
+    async def action_help(self) -> None:
+        from qdeck_tui.dashboard.pages import help_page
+
+        await self.app.push_screen(help_page(self, self.view))

@@ -1,0 +1,1 @@
+"""How a job is shown, and what can be done to it."""

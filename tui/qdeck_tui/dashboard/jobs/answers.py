@@ -1,0 +1,58 @@
+"""The daily questions about a job: why it waits, why it failed, and whether it asked for the right size."""
+
+from qdeck_store.insight.failures import failure_sentence
+from qdeck_store.insight.sizing import Sizing
+from qdeck_store.records import Job
+from qdeck_store.spec import Resize, given
+from qdeck_store.states import State
+from qdeck_store.units import exact_duration, exact_size
+from qdeck_tui.dashboard.drawing import gauges
+from qdeck_tui.dashboard.drawing.sheet import Sheet
+from qdeck_tui.dashboard.drawing.spans import Span, folded
+from qdeck_tui.dashboard.jobs.insights import Insight
+
+_MOST_GROUPS = 6
+
+
+def why_waiting(job: Job, insight: Insight, sheet: Sheet) -> None:
+    tone = "bad" if job.state is State.ERROR else "warn"
+    if not (explanation := insight.explanation):
+        sheet.say(job.reason, tone)
+        return
+    if explanation.impossible:
+        sheet.say("It can never start as it is.", "bad bold")
+    start = f" Expected to start at {gauges.clock(at)}." if (at := explanation.expected_start) else ""
+    sheet.say(explanation.summary + start, tone)
+
+
+def why_failed(job: Job, insight: Insight, sheet: Sheet) -> None:
+    if job.state is State.FAILED and not job.tasks:
+        sheet.say(failure_sentence(job), "bad bold")
+    for group in insight.groups[:_MOST_GROUPS]:
+        tasks = Span(f"{gauges.plural(group.size, 'task')}: {group.task_ids}", "dim")
+        sheet.add([Span(f"✗ {group.summary}", "bad")], [tasks])
+    if len(insight.groups) > _MOST_GROUPS:
+        sheet.say(f"and {len(insight.groups) - _MOST_GROUPS} more causes", "dim")
+    for line in insight.last_words:
+        sheet.lines += [[Span("│ ", "bad"), *part] for part in folded(line, sheet.width - 2, "dim")[:3]]
+
+
+def right_size(job: Job, insight: Insight, size: Sizing, sheet: Sheet) -> None:
+    if size.cpu_time is None and size.peak_memory is None and not given(size.suggested):
+        return
+    whose = f" by task {insight.measured.task_id}" if job.tasks else ""
+    live = insight.asked_at and not insight.measured.state.is_final
+    sheet.heading(f"Used{whose}" + (f" as of {gauges.clock(insight.asked_at or 0)}" if live else ""))
+    shares = ((size.cpu_efficiency, 1), (size.peak_memory, size.memory), (size.elapsed, size.time_limit))
+    for (label, text), (used, asked) in zip(size.lines(), shares, strict=True):
+        if not (live and label == "Time"):
+            meter = gauges.bar(used, asked, 8, "key" if label == "CPU" else None)
+            sheet.lines.append([Span(f"{label:<10}", "dim"), *meter, Span(f" {text}")])
+    if advice := written(size.suggested):
+        sheet.say(f"Next time ask for {', '.join(f'{name} {value}' for name, value in advice.items())}.", "info")
+
+
+def written(sizes: Resize) -> dict[str, str]:
+    """The sizes that are given, as they would be typed."""
+    writers = {"memory": exact_size, "time": exact_duration}
+    return {name: writers[name](value) if name in writers else str(value) for name, value in given(sizes).items()}

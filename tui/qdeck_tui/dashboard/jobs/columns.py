@@ -1,0 +1,103 @@
+"""A job as a table row."""
+
+from qdeck_store.insight.sizing import NEAR_LIMIT
+from qdeck_store.records import Job
+from qdeck_store.states import Cause, State
+from qdeck_tui.dashboard.drawing import gauges
+from qdeck_tui.dashboard.drawing.spans import Line, Span, joined, plain
+from qdeck_tui.dashboard.table.columns import Column, Context
+
+# Each state has a glyph of its own, so that none is told by colour alone.
+STATES = {
+    State.RUNNING: ("●", "ok"),
+    State.ERROR: ("▲", "bad"),
+    State.PENDING: ("○", "warn"),
+    State.HELD: ("‖", "mark"),
+    State.SUSPENDED: ("◐", "mark"),
+    State.FINISHING: ("◕", "info"),
+    State.UNKNOWN: ("?", "dim"),
+    State.FAILED: ("✗", "bad"),
+    State.CANCELLED: ("⊘", "dim"),
+    State.ENDED: ("□", "dim"),
+    State.SUCCEEDED: ("✓", "key"),
+}
+
+
+def state_label(state: State) -> Line:
+    glyph, tone = STATES[state]
+    return [Span(f"{glyph} {state}", tone)]
+
+
+def task_counts(tasks: dict[str, int]) -> list[tuple[State, int]]:
+    return [(state, tasks[state]) for state in State if tasks.get(state)]
+
+
+def task_bar(tasks: dict[str, int], width: int) -> Line:
+    """Finished tasks first, so that it fills like a progress bar."""
+    amounts: dict[str, int] = {}
+    for state, number in sorted(task_counts(tasks), key=lambda each: (not each[0].is_final, each[0].is_waiting)):
+        tone = "faint" if state in (State.PENDING, State.HELD) else STATES[state][1]
+        amounts[tone] = amounts.get(tone, 0) + number
+    return gauges.stacked_bar(amounts, width)
+
+
+def _outcome(job: Job) -> str | None:
+    """In a few words, how a job failed."""
+    if job.cause and job.cause not in (Cause.EXIT_CODE, Cause.SIGNAL):
+        return job.cause.replace("-", " ")
+    return f"signal {job.signal}" if job.signal else f"exit {job.exit_code}" if job.exit_code else None
+
+
+def _id(job: Job, context: Context) -> Line:
+    if job.parent_uid:
+        return [Span("  └ ", "faint"), Span(job.id, "dim")]
+    return [Span(("▾ " if job.uid in context.unfolded else "▸ ") if job.tasks else "  ", "key"), Span(job.id)]
+
+
+def _state(job: Job, context: Context) -> Line:
+    if doing := context.session.busy.get(job.uid):
+        return [Span(f"… {doing}", "info")]
+    if not job.state.is_final and context.session.is_stale(job.cluster):
+        return [Span(f"◌ {job.state} ", "dim"), Span("stale", "warn")]
+    return state_label(job.state)
+
+
+def _time(job: Job, context: Context) -> Line:
+    elapsed = job.elapsed(context.session.as_of(job.cluster, context.now))
+    if elapsed is None or job.state is not State.RUNNING:
+        return gauges.duration(None if job.state.is_waiting else elapsed)
+    near_limit = job.time_limit and not job.tasks and elapsed >= NEAR_LIMIT * job.time_limit
+    return [Span(f"{gauges.ticking(elapsed):>5}", "bad bold" if near_limit else "")]
+
+
+def _info(job: Job, _: Context) -> Line:
+    if job.tasks:
+        counts = ([Span(f"{STATES[state][0]}{number:,}", STATES[state][1])] for state, number in task_counts(job.tasks))
+        return [*task_bar(job.tasks, 8), Span(" "), *joined(counts, " ")]
+    if job.state is State.FAILED:
+        return [Span(_outcome(job) or job.reason or "", "bad")]
+    if job.state is State.RUNNING or job.state is State.SUCCEEDED:
+        return [Span(job.hosts or "", "dim")]
+    return [Span(job.reason or "", "bad" if job.state is State.ERROR else "dim")]
+
+
+COLUMNS = (
+    Column("cluster", lambda job, _: [Span(job.cluster, "info")], least=10, most=20),
+    Column("id", _id, "  ID", least=18, most=40),
+    Column("name", lambda job, _: plain(job.name, "dim" if job.state.is_final else "bold"), least=14, most=48),
+    Column("state", _state),
+    Column("user", lambda job, _: plain(job.user, "dim"), rank=6, least=8, most=16),
+    Column("queue", lambda job, _: plain(job.queue), rank=3, least=8, most=20),
+    Column("slots", lambda job, _: gauges.count(job.slots), right=True, rank=2),
+    Column("nodes", lambda job, _: gauges.count(job.nodes), right=True, rank=9),
+    Column("gpus", lambda job, _: gauges.count(job.gpus or None), right=True, rank=7, optional=True),
+    Column("memory", lambda job, _: gauges.size(job.memory), "MEM", right=True, rank=4),
+    Column("time", _time, right=True, ticks=True),
+    Column("limit", lambda job, _: gauges.duration(job.time_limit, "dim"), right=True, rank=5),
+    Column("priority", lambda job, _: gauges.count(job.priority), right=True, rank=8),
+    Column("submitted", lambda job, at: gauges.ago(job.submitted_at, at.now), right=True, rank=8, ticks=True),
+    Column("ended", lambda job, at: gauges.ago(job.ended_at or job.left_at, at.now), right=True, rank=1, ticks=True),
+    Column("hosts", lambda job, _: plain(job.hosts), rank=8, least=10, most=30),
+    Column("reason", lambda job, _: plain(job.reason), rank=8, least=12),
+    Column("info", _info, rank=1, least=13),
+)

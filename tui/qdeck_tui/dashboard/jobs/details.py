@@ -1,0 +1,86 @@
+"""Everything about one job, with the answer to the likeliest question first."""
+
+import time
+
+from qdeck_store.insight.sizing import memory_warning, sizing, time_warning
+from qdeck_store.records import Job
+from qdeck_store.states import State
+from qdeck_store.units import format_duration, format_size
+from qdeck_tui.dashboard.drawing import gauges
+from qdeck_tui.dashboard.drawing.sheet import Sheet
+from qdeck_tui.dashboard.drawing.spans import Line, Span, joined
+from qdeck_tui.dashboard.jobs import answers
+from qdeck_tui.dashboard.jobs.columns import STATES, state_label, task_bar, task_counts
+from qdeck_tui.dashboard.jobs.insights import Insight
+from qdeck_tui.dashboard.session import Session
+
+
+def describe(job: Job, session: Session, insight: Insight, sheet: Sheet) -> None:
+    now = session.as_of(job.cluster, time.time())
+    native = job.native_state if job.native_state and job.native_state.lower() != job.state else ""
+    state = [*state_label(job.state), Span(f" {native}", "dim")]
+    sheet.add([Span(job.ref, "info bold")], [Span(job.name or "", "bold")], state)
+    if session.is_stale(job.cluster) and not job.state.is_final:
+        sheet.say(f"This is how it stood at {gauges.clock(now)}; {job.cluster} has not been read since.", "warn")
+    sheet.gap()
+    if job.tasks:
+        counts = ([Span(f"{number:,} {state}", STATES[state][1])] for state, number in task_counts(job.tasks))
+        sheet.add(task_bar(job.tasks, 30), *counts)
+    if job.state.is_waiting:
+        answers.why_waiting(job, insight, sheet)
+    elif job.state is not State.FAILED:
+        sheet.say(job.reason, "dim")
+    answers.why_failed(job, insight, sheet)
+    measured = insight.measured
+    # CPU time is set against the run time up to when it was measured.
+    size = sizing(measured, insight.usage, min(now, insight.asked_at or now))
+    for warning in (None if job.tasks else time_warning(job, now), memory_warning(measured, size.peak_memory)):
+        sheet.say(warning, "bad bold")
+    _facts(job, now, sheet)
+    answers.right_size(job, insight, size, sheet)
+    if insight.explanation and insight.explanation.details:
+        sheet.heading("The scheduler says")
+        sheet.say("\n".join(insight.explanation.details), "dim")
+    sheet.facts(
+        ("Folder", job.workdir),
+        ("Output", _within(job.stdout, job.workdir)),
+        ("Errors", _within(job.stderr, job.workdir) if job.stderr != job.stdout else None),
+        ("URL", job.url),
+    )
+    sheet.say(insight.error, "dim")
+
+
+def _facts(job: Job, now: float, sheet: Sheet) -> None:
+    size = [
+        gauges.plural(job.slots, "slot") if job.slots else "",
+        gauges.plural(job.nodes, "node") if (job.nodes or 0) > 1 and job.nodes else "",
+        format_size(job.memory) if job.memory else "",
+        gauges.plural(job.gpus, "GPU") if job.gpus else "",
+    ]
+    sheet.facts(
+        ("Each task" if job.tasks else "Size", joined(([Span(part)] for part in size if part), " · ")),
+        ("Time", _time(job, now)),
+        ("Queue", job.queue),
+        ("User", job.user),
+        ("Hosts", job.hosts),
+        *((label, gauges.clock(at) if at else None) for label, at in _moments(job)),
+        ("Exit code", None if job.exit_code is None else str(job.exit_code)),
+        ("Restarts", str(job.restarts) if job.restarts else None),
+    )
+
+
+def _moments(job: Job) -> list[tuple[str, float | None]]:
+    return [("Submitted", job.submitted_at), ("Started", job.started_at), ("Ended", job.ended_at)]
+
+
+def _time(job: Job, now: float) -> Line:
+    elapsed = None if job.state.is_waiting else job.elapsed(now)
+    limit = [Span(f" of {format_duration(job.time_limit)}", "dim")] if job.time_limit else []
+    if elapsed is None:
+        return [Span(f"up to {format_duration(job.time_limit)}")] if job.time_limit else []
+    spent = Span(gauges.ticking(elapsed) if job.state is State.RUNNING else format_duration(elapsed))
+    return [*gauges.bar(elapsed, job.time_limit, 8), Span(" "), spent, *limit] if limit and not job.tasks else [spent]
+
+
+def _within(path: str | None, folder: str | None) -> str | None:
+    return path.removeprefix(f"{folder}/") if path and folder else path

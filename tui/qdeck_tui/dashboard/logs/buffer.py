@@ -1,0 +1,89 @@
+"""A stretch of a log of any size, read by ranges."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable
+from itertools import accumulate
+
+from qdeck_store.answers import LogChunk
+
+CHUNK = 128 * 1024
+MOST = 8 * CHUNK
+_SEARCH_CHUNK = 2 * 1024 * 1024
+
+Read = Callable[[int, int], Awaitable[LogChunk]]
+
+
+class LogBuffer:
+    """Places are byte offsets, since line numbers would take reading the whole log."""
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self._data = b""
+        self._start = self.size = 0
+        self.lines: list[bytes] = []
+        self.offsets: list[int] = []
+
+    @property
+    def at_start(self) -> bool:
+        return self._start == 0
+
+    @property
+    def at_end(self) -> bool:
+        return self._end >= self.size
+
+    @property
+    def _end(self) -> int:
+        return self._start + len(self._data)
+
+    def index_of(self, offset: int) -> int:
+        return max(0, bisect_right(self.offsets, offset) - 1)
+
+    async def load(self, offset: int) -> None:
+        """Start afresh around an offset; -1 is the end."""
+        chunk = await self._read(-CHUNK if offset < 0 else max(0, offset - CHUNK // 2), CHUNK)
+        self._keep(chunk.data, chunk.offset, chunk.size)
+
+    async def earlier(self) -> None:
+        start = max(0, self._start - CHUNK)
+        chunk = await self._read(start, self._start - start)
+        if chunk.offset + len(chunk.data) != self._start:
+            await self.load(-1)
+        else:
+            self._keep((chunk.data + self._data)[:MOST], chunk.offset, chunk.size)
+
+    async def later(self) -> bool:
+        """Says whether anything is new. A log that has shrunk was written afresh, as after a restart."""
+        chunk = await self._read(self._end, CHUNK)
+        if chunk.size < self._end:
+            await self.load(-1)
+            return True
+        self.size = chunk.size
+        if chunk.data:
+            data = (self._data + chunk.data)[-MOST:]
+            self._keep(data, self._end + len(chunk.data) - len(data), chunk.size)
+        return bool(chunk.data)
+
+    async def find(self, text: str, start: int, *, forward: bool, report: Callable[[int], None]) -> int | None:
+        """The offset of the nearest match that begins from `start` on, or before it. Capitals make it exact."""
+        needle, exact = text.encode(errors="replace"), bool(re.search("[A-Z]", text))
+        length = CHUNK
+        while start < self.size if forward else start > 0:
+            report(start)
+            low = start if forward else max(0, start - length)
+            high = start + length if forward else start
+            chunk = await self._read(low, high - low + len(needle) - 1)
+            self.size = chunk.size
+            data = chunk.data if exact else chunk.data.lower()
+            if (found := data.find(needle) if forward else data.rfind(needle)) >= 0:
+                return chunk.offset + found
+            start, length = high if forward else low, min(2 * length, _SEARCH_CHUNK)
+        return None
+
+    def _keep(self, data: bytes, start: int, size: int) -> None:
+        self._data, self._start, self.size = data, start, size
+        self.lines = data.removesuffix(b"\n").split(b"\n") if data else []
+        self.offsets = list(accumulate((len(line) + 1 for line in self.lines), initial=start))[:-1]
+        if start and len(self.lines) > 1:
+            # The first line is only the end of one.
+            del self.lines[0], self.offsets[0]

@@ -1,0 +1,222 @@
+"""The log viewer's screen: following, moving, searching, and changing stream or task."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from qdeck_store.errors import QdeckError, StoreError
+from qdeck_store.records import Job
+from qdeck_store.units import format_size
+from qdeck_tui.dashboard.drawing.canvas import Canvas
+from qdeck_tui.dashboard.drawing.spans import Line, Span, joined, spread
+from qdeck_tui.dashboard.forms.inputs import Entry, drained
+from qdeck_tui.dashboard.jobs.columns import state_label
+from qdeck_tui.dashboard.keys import KeyBar, key
+from qdeck_tui.dashboard.link import background, in_thread
+from qdeck_tui.dashboard.logs.buffer import LogBuffer
+from qdeck_tui.dashboard.logs.lines import LogLines
+from qdeck_tui.dashboard.logs.tasks import neighbour, telling_task
+from qdeck_tui.dashboard.session import Session
+
+_QUICKEST, _SLOWEST = 1.0, 5.0
+
+
+class SearchBar(Entry):
+    BINDINGS = [
+        key("enter", "find", "Find", action="screen.find"),
+        key("escape", "stop", "Cancel", action="screen.stop"),
+    ]
+
+
+class LogScreen(Screen[None]):
+    AUTO_FOCUS = "LogLines"
+    BINDINGS = [
+        key("escape,q", "log_close", "Close"),
+        key("e", "log_stream", "stdout/stderr"),
+        key("slash", "log_search", "Search"),
+        key("n", "log_next", "Next", action="again(True)"),
+        key("N", "log_previous", "Previous", action="again(False)"),
+        key("G,end,f", "log_follow", "Follow"),
+        key("g,home", "log_top", "Top"),
+        key("right_square_bracket", "log_next_task", "Next task", action="task(1)"),
+        key("left_square_bracket", "log_previous_task", "Previous task", action="task(-1)"),
+        key("j,down", "down", "Down", action="step(1)", show=False),
+        key("k,up", "up", "Up", action="step(-1)", show=False),
+        key("pagedown,ctrl+f,space", "page_down", "Page down", action="page(1)", show=False),
+        key("pageup,ctrl+b", "page_up", "Page up", action="page(-1)", show=False),
+    ]
+
+    def __init__(self, session: Session, job: Job) -> None:
+        super().__init__()
+        self._session, self._stream = session, "stdout"
+        self._job = telling_task(session, job)
+        self._lines = LogLines(self._new_buffer())
+        self._title = Canvas(self._draw_title, id="log-title")
+        self._search = SearchBar(placeholder="Text to find; capitals make it exact")
+        self._search.display = False
+        self._status = Span("")
+        self._match: int | None = None
+        # One change to the buffer at a time.
+        self._reading = asyncio.Lock()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._title, self._lines, self._search, KeyBar())
+
+    def on_mount(self) -> None:
+        self._open()
+
+    def _new_buffer(self) -> LogBuffer:
+        read = partial(self._session.client.read_log, self._job.uid, self._stream)
+        return LogBuffer(lambda offset, length: in_thread(read, offset, length))
+
+    def _open(self) -> None:
+        self.workers.cancel_node(self)
+        lines = self._lines
+        lines.buffer, lines.top, lines.notice, self._match = self._new_buffer(), None, "Reading…", None
+        self._show()
+        background(self, self._follow)
+
+    async def _follow(self) -> None:
+        """Look for more while the end is in view, less often while nothing comes, until the job has ended."""
+        lines, pause = self._lines, _QUICKEST
+        while True:
+            with suppress(StoreError):
+                self._job = self._session.store.glance(lambda reader: reader.job(self._job.uid)) or self._job
+            size = lines.buffer.size
+            if lines.top is None and await self._read(self._catch_up) and self._job.state.is_final:
+                return
+            pause = _QUICKEST if lines.buffer.size != size else min(_SLOWEST, pause * 1.3)
+            await asyncio.sleep(pause)
+
+    async def _catch_up(self) -> None:
+        buffer = self._lines.buffer
+        if buffer.size and buffer.at_end:
+            await buffer.later()
+        if not buffer.size or not buffer.at_end:
+            await buffer.load(-1)
+        self._lines.notice = f"Its {self._stream} is empty{'' if self._job.state.is_final else ' so far'}."
+
+    async def _read(self, change: Callable[[], Awaitable[object]]) -> bool:
+        try:
+            async with self._reading:
+                await change()
+        except QdeckError as error:
+            self._lines.notice = str(error)
+            self._show(Span(error if self._lines.buffer.lines else "", "bad"))
+            return False
+        self._show(None if self._status.tone == "bad" else self._status)
+        return True
+
+    def _show(self, status: Span | None = None) -> None:
+        self._status = status or Span("")
+        self._lines.redraw()
+        self._title.redraw()
+
+    def _draw_title(self, width: int) -> list[Line]:
+        job, lines = self._job, self._lines
+        left = [[Span(job.ref, "info bold")], [Span(f" {self._stream} ", "chip")], state_label(job.state)]
+        if lines.top is not None:
+            place = Span(f"{lines.top / (lines.buffer.size or 1):.0%}", "dim")
+        else:
+            place = Span("end", "dim") if job.state.is_final else Span("following", "ok")
+        right = [[self._status] if self._status.text else [], [place], [Span(format_size(lines.buffer.size), "dim")]]
+        return [spread(joined([*left, [Span(job.name or "", "bold")]]), joined(right), width)]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if self.focused is self._search:
+            return action in ("find", "stop")
+        return {"again": bool(self._lines.needle), "task": self._job.parent_uid is not None}.get(action, True)
+
+    def action_log_close(self) -> None:
+        self.dismiss()
+
+    def action_log_stream(self) -> None:
+        self._stream = "stderr" if self._stream == "stdout" else "stdout"
+        self._open()
+
+    def action_task(self, step: int) -> None:
+        self._job = neighbour(self._session, self._job, step)
+        self._open()
+
+    def action_log_follow(self) -> None:
+        self._open()
+
+    def action_log_top(self) -> None:
+        self._match = None
+        background(self, partial(self._go_to, 0), "going")
+
+    async def _go_to(self, offset: int, above: int = 0) -> None:
+        lines = self._lines
+        lines.top = lines.buffer.offsets[lines.first_index] if lines.buffer.offsets else 0
+        if await self._read(partial(lines.buffer.load, offset)) and lines.buffer.offsets:
+            lines.top = lines.buffer.offsets[max(0, lines.buffer.index_of(offset) - above)]
+            self._show()
+
+    def action_step(self, count: int) -> None:
+        lines, buffer = self._lines, self._lines.buffer
+        if not buffer.lines:
+            return
+        index, last = max(0, lines.first_index + count), lines.last_page
+        lines.top, self._match = None if index >= last and buffer.at_end else buffer.offsets[min(index, last)], None
+        self._show()
+        margin = 3 * lines.size.height
+        if self._reading.locked():
+            return
+        if count < 0 and index < margin and not buffer.at_start:
+            background(self, partial(self._read, buffer.earlier))
+        elif count > 0 and index + margin > last and not buffer.at_end:
+            background(self, partial(self._read, buffer.later))
+
+    def action_page(self, pages: int) -> None:
+        lines = self._lines
+        first = lines.first_index
+        self.action_step(max(1, lines.lines_in_view) if pages > 0 else min(-1, lines.page_before(first) - first))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_step(3)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_step(-3)
+
+    def action_log_search(self) -> None:
+        self._search.display = True
+        self.set_focus(self._search)
+
+    def action_stop(self) -> None:
+        self.set_focus(self._lines)
+        self._search.display = False
+
+    async def action_find(self) -> None:
+        await drained(self._search)
+        self.action_stop()
+        self._lines.needle, self._match = self._search.value, None
+        self._show()
+        if self._search.value:
+            self.action_again(self._lines.top is not None)
+
+    def action_again(self, forward: bool) -> None:
+        background(self, partial(self._find, forward), "going")
+
+    async def _find(self, forward: bool) -> None:
+        lines, buffer = self._lines, self._lines.buffer
+        in_view = buffer.size if lines.top is None else lines.top
+        start = in_view if self._match is None else self._match + forward
+
+        def report(offset: int) -> None:
+            self._status = Span(f"searching, at {format_size(offset)}", "info")
+            self._title.redraw()
+
+        try:
+            found = await buffer.find(lines.needle, start, forward=forward, report=report)
+        except QdeckError as error:
+            self._show(Span(error, "bad"))
+            return
+        if found is None:
+            self._show(Span(f"no match {'below' if forward else 'above'}", "warn"))
+        else:
+            self._match = found
+            await self._go_to(found, above=2)

@@ -1,0 +1,54 @@
+"""The command palette's entries: every key that applies, and what has no key."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from textual.command import DiscoveryHit, Hit, Hits, Provider
+from textual.content import Content
+
+from qdeck_store.profile import Ability
+from qdeck_store.states import Health
+from qdeck_store.text import printable
+from qdeck_tui.dashboard.home import Home
+from qdeck_tui.dashboard.keys import key_name
+from qdeck_tui.dashboard.table.widget import Table
+from qdeck_tui.dashboard.views.base import Command
+
+
+class Commands(Provider):
+    async def startup(self) -> None:
+        assert isinstance(self.screen, Home)
+        self._commands = [each._replace(title=printable(each.title)) for each in self._gather(self.screen)]
+
+    def _gather(self, home: Home) -> Iterator[Command]:
+        seen = {None, "palette"}
+        for node, binding, _, _ in home.active_bindings.values():
+            if binding.id not in seen and not isinstance(node, Table):
+                seen.add(binding.id)
+                run = partial(self.app.run_action, binding.action, node)
+                yield Command(f"{binding.tooltip}  ({key_name(home, binding)})", run)
+        yield from home.view.commands()
+        for name, cluster in home.session.clusters.items():
+            if cluster.health is not Health.OK or cluster.profile.can(Ability.CREDENTIALS):
+                yield Command(f"Log in to {name}", partial(home.action_login, name))
+        for theme in () if self.app.no_color else sorted(self.app.available_themes):
+            yield Command(f"Theme: {theme}", partial(self._use_theme, home, theme))
+
+    def _use_theme(self, home: Home, theme: str) -> None:
+        self.app.theme = theme
+        home.session.memory.keep("theme", theme)
+
+    async def discover(self) -> Hits:
+        for title, run in self._commands:
+            yield DiscoveryHit(Content(title), run, text=title)
+
+    async def search(self, query: str) -> Hits:
+        # Not the matcher's own highlighting, which reads its text as markup.
+        words = query.lower().split()
+        for title, run in self._commands:
+            if all(word in title.lower() for word in words):
+                shown = Content(title)
+                for word in words:
+                    start = title.lower().index(word)
+                    shown = shown.stylize("bold underline", start, start + len(word))
+                yield Hit(1 / (1 + title.lower().index(words[0]) + len(title) / 100), shown, run, text=title)

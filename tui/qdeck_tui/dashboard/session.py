@@ -1,0 +1,92 @@
+"""What every part of one running dashboard shares."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from qdeck_daemon.client import Client
+from qdeck_store.config import Config
+from qdeck_store.errors import StoreError
+from qdeck_store.paths import Paths
+from qdeck_store.profile import READING_ABILITIES, Ability, Operation, Target
+from qdeck_store.records import Cluster
+from qdeck_store.spec import ShellSpec
+from qdeck_store.states import Health
+from qdeck_tui.dashboard.settings import Memory, Settings
+from qdeck_tui.dashboard.store import Store
+
+
+class Place(NamedTuple):
+    """Where a shell opens: in a new job, in the job of that uid, or on the node of that name."""
+
+    cluster: str
+    where: ShellSpec | int | str
+    label: str
+
+
+class Session:
+    def __init__(self, paths: Paths, config: Config, client: Client | None = None) -> None:
+        self.paths = paths
+        self.settings = Settings.parse(config.dashboard)
+        self.client = client or Client(paths)
+        self.store = Store(paths)
+        self.memory = Memory(paths.state / "dashboard.json")
+        self.clusters: dict[str, Cluster] = {}
+        self.config_error: str | None = None
+        self.connected = False
+        # Why there is no connection to the daemon, once that is known.
+        self.link_error: str | None = None
+        # What is being done to each job, by uid, until the daemon has confirmed it.
+        self.busy: dict[int, str] = {}
+        # A few words on what the user is waiting for, and their tone.
+        self.activity = ("", "")
+        self.read_clusters()
+
+    def read_clusters(self) -> bool:
+        """Says whether anything changed that rows and keys depend on."""
+        before = self._standing()
+        try:
+            self.clusters = {each.name: each for each in self.store.glance(lambda reader: reader.clusters())}
+        except StoreError as error:
+            for name, cluster in self.clusters.items():
+                self.clusters[name] = cluster._replace(health=Health.STALE, error=str(error))
+        with suppress(StoreError):
+            self.config_error = self.store.glance(lambda reader: reader.meta("config_error"))
+        return before != self._standing()
+
+    def _standing(self) -> list[object]:
+        return [(each.name, each.health, each.read_only, each.profile) for each in self.clusters.values()]
+
+    def is_stale(self, name: str) -> bool:
+        return name not in self.clusters or self.clusters[name].health is not Health.OK
+
+    def as_of(self, name: str, now: float) -> float:
+        """The latest time that a cluster's data speaks for: clocks stop while it is stale."""
+        cluster = self.clusters.get(name)
+        return cluster.polled_at if cluster and cluster.polled_at and self.is_stale(name) else now
+
+    def can(self, name: str, ability: Ability) -> bool:
+        cluster = self.clusters.get(name)
+        return bool(
+            cluster and cluster.profile.can(ability) and (ability in READING_ABILITIES or not cluster.read_only)
+        )
+
+    def able(self, ability: Ability) -> list[Cluster]:
+        return [cluster for name, cluster in self.clusters.items() if self.can(name, ability)]
+
+    def operations(self, name: str, target: Target, state: str | None = None) -> dict[str, Operation]:
+        """What a cluster offers for a target in that state."""
+        cluster = self.clusters.get(name)
+        offered = cluster.profile.operations if cluster and not cluster.read_only else ()
+        return {
+            each.name: each
+            for each in offered
+            if each.target is target and (state is None or not each.states or state in each.states)
+        }
+
+    def needing_login(self) -> list[Cluster]:
+        return [cluster for cluster in self.clusters.values() if cluster.health is Health.NEEDS_LOGIN]
+
+
+def preferred(clusters: list[Cluster], near: str | None = None) -> Cluster:
+    """The cluster that a form opens on: the one under the cursor, else the default."""
+    return min(clusters, key=lambda each: (each.name != near, not each.is_default, each.profile.last_resort))

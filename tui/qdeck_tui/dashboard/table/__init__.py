@@ -1,0 +1,1 @@
+"""The one windowed table that every tab uses."""

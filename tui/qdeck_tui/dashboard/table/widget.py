@@ -1,0 +1,168 @@
+"""The table widget: it draws a viewport's visible rows, and repaints only the lines that changed."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from itertools import zip_longest
+
+from textual import events
+from textual.geometry import Region
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from qdeck_store.windows import Entry, Query
+from qdeck_tui.dashboard.drawing.look import painter_of
+from qdeck_tui.dashboard.drawing.spans import Line, Span, cropped, width_of
+from qdeck_tui.dashboard.keys import key
+from qdeck_tui.dashboard.session import Session
+from qdeck_tui.dashboard.table.columns import Column, Context, Layout
+from qdeck_tui.dashboard.table.viewport import Viewport
+
+# The cursor and a mark on the left; a space and the scroll bar on the right.
+_LEFT = _RIGHT = 2
+_WHEEL = 3
+
+# A line's spans, the tone over all of them, and whether the scroll bar's thumb is beside it.
+Drawn = tuple[Line, str, bool]
+
+
+class Table(Widget, can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS = [
+        key("j,down", "down", "Down", action="step(1)", show=False),
+        key("k,up", "up", "Up", action="step(-1)", show=False),
+        key("pagedown,ctrl+f", "page_down", "Page down", action="page(1)", show=False),
+        key("pageup,ctrl+b", "page_up", "Page up", action="page(-1)", show=False),
+        key("g,home", "first", "First row", action="end(False)", show=False),
+        key("G,end", "last", "Last row", action="end(True)", show=False),
+    ]
+
+    class Opened(Message):
+        """A row was double-clicked."""
+
+    class HeadingClicked(Message):
+        def __init__(self, column: str) -> None:
+            super().__init__()
+            self.column = column
+
+    def __init__(
+        self,
+        session: Session,
+        query: Query,
+        columns: Sequence[Column],
+        moved: Callable[[], None],
+        empty: Callable[[], list[Line]],
+    ) -> None:
+        super().__init__()
+        self.viewport: Viewport = Viewport(session.store, query, self._viewport_changed)
+        self.marked: set[Hashable] = set()
+        self.arrangement: Layout = Layout(columns)
+        self._session, self._moved, self._empty = session, moved, empty
+        self._cells: dict[Hashable, list[Line]] = {}
+        self._rows: dict[Hashable, Line] = {}
+        self._lines: list[Drawn] = []
+
+    def on_unmount(self) -> None:
+        self.viewport.close()
+
+    def on_resize(self) -> None:
+        self.arrangement = Layout(self.arrangement.columns)
+        self.viewport.height = max(1, self.size.height - 1)
+        self.viewport.place(self.viewport.cursor, renewed=True)
+
+    def _viewport_changed(self, renewed: bool) -> None:
+        self.redraw(renewed=renewed)
+        self._moved()
+
+    def tick(self) -> None:
+        context = self.context()
+        ticking = [(index, column) for index, column in enumerate(self.arrangement.columns) if column.ticks]
+        for entry in self.viewport.visible:
+            cells = self._cells.get(entry.identity)
+            if cells and any(cells[index] != column.cell(entry.record, context) for index, column in ticking):
+                del self._cells[entry.identity]
+        self.redraw()
+
+    def redraw(self, *, renewed: bool = False) -> None:
+        width, height = self.size
+        if not width:
+            return
+        visible, layout, context = self.viewport.visible, self.arrangement, self.context()
+        known, self._cells = {} if renewed else self._cells, {}
+        self._rows = {identity: row for identity, row in self._rows.items() if identity in known}
+        for entry in visible:
+            if (cells := known.get(entry.identity)) is None:
+                layout.measure(cells := [column.cell(entry.record, context) for column in layout.columns])
+            self._cells[entry.identity] = cells
+        if layout.arrange(width - _LEFT - _RIGHT, self.viewport.query.sort):
+            self._rows.clear()
+        thumb = self._thumb()
+        lines: list[Drawn] = [([Span(" " * _LEFT), *layout.header(self.viewport.query)], "", False)]
+        lines += [(*self._row(entry), index in thumb) for index, entry in enumerate(visible)]
+        old, self._lines = self._lines, lines if visible else self._message(width, height)
+        pairs = enumerate(zip_longest(old, self._lines))
+        if changed := [Region(0, y, width, 1) for y, (before, after) in pairs if before != after]:
+            self.refresh(*changed)
+
+    def context(self) -> Context:
+        bar_width = 10 if self.size.width < 100 else 16 if self.size.width < 135 else 24
+        return Context(self._session, time.time(), bar_width, self.viewport.query.unfolded)
+
+    def _row(self, entry: Entry) -> tuple[Line, str]:
+        if entry.identity not in self._rows:
+            self._rows[entry.identity] = self.arrangement.row(self._cells[entry.identity])
+        here, marked = entry is self.viewport.current, entry.identity in self.marked
+        gutter = [Span("▌" if here else " ", "key"), Span("◆" if marked else " ", "mark")]
+        stale = self._session.is_stale(entry.record.cluster)
+        return gutter + self._rows[entry.identity], "dim " * stale + "mark bold " * marked + "cursor" * here
+
+    def _message(self, width: int, height: int) -> list[Drawn]:
+        lines = self._empty()
+        indent = Span(" " * max(0, (width - max(map(width_of, lines), default=0)) // 2))
+        padded: list[Line] = [[]] * max(0, (height - len(lines)) // 3) + [
+            cropped([indent, *line], width - 1) for line in lines
+        ]
+        return [(line, "", False) for line in padded]
+
+    def _thumb(self) -> range:
+        height, total, position = self.viewport.height, self.viewport.total, self.viewport.position
+        if not total or not position or total <= height:
+            return range(0)
+        length = max(1, height * height // total)
+        above = max(0, position - 1 - (self.viewport.cursor - self.viewport.top))
+        start = min(height - length, round(above / (total - height) * (height - length)))
+        return range(start, start + length)
+
+    def render_line(self, y: int) -> Strip:
+        line, tone, thumb = self._lines[y] if y < len(self._lines) else ([], "", False)
+        painter, ground = painter_of(self.app), self.rich_style
+        edge = painter.strip([Span("┃", "dim")] if thumb else [], 1, ground)
+        return painter.strip(line, self.size.width - 1, ground, tone) + edge
+
+    async def action_step(self, rows: int) -> None:
+        await self.viewport.move(rows)
+
+    async def action_page(self, pages: int) -> None:
+        await self.viewport.move(pages * self.viewport.height, scroll=True)
+
+    async def action_end(self, last: bool) -> None:
+        await self.viewport.jump_to_end(last=last)
+
+    async def on_mouse_scroll_down(self) -> None:
+        await self.viewport.move(_WHEEL, scroll=True)
+
+    async def on_mouse_scroll_up(self) -> None:
+        await self.viewport.move(-_WHEEL, scroll=True)
+
+    async def on_click(self, event: events.Click) -> None:
+        viewport, (x, y) = self.viewport, event.offset
+        if y == 0:
+            if column := self.arrangement.column_at(x - _LEFT):
+                self.post_message(self.HeadingClicked(column.name))
+        elif x == self.size.width - 1 and self._thumb() and viewport.total:
+            query, position = viewport.query, (viewport.total - 1) * (y - 1) // max(1, viewport.height - 1)
+            await viewport.jump(lambda db: query.at(db, position))
+        elif y <= len(viewport.visible):
+            viewport.place(viewport.top + y - 1)
+            if event.chain == 2:
+                self.post_message(self.Opened())

@@ -1,0 +1,88 @@
+"""Thousands of nodes at a glance: one cell for each node, or for each few."""
+
+import math
+import sqlite3
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from qdeck_store.states import NodeState
+from qdeck_store.windows import Query
+from qdeck_tui.dashboard.drawing.gauges import LEVELS, bar, plural
+from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, joined, spread
+from qdeck_tui.dashboard.session import Session
+
+NODE_STATES = {
+    NodeState.IDLE: ("○", "ok"),
+    NodeState.MIXED: ("◐", "key"),
+    NodeState.FULL: ("●", "warn"),
+    NodeState.STARTING: ("◔", "info"),
+    NodeState.DRAINED: ("⊘", "mark"),
+    NodeState.DOWN: ("✗", "bad"),
+    NodeState.UNKNOWN: ("?", "dim"),
+}
+_TAKING_JOBS = (NodeState.IDLE, NodeState.MIXED, NodeState.FULL)
+_SUMMARY = 62
+
+
+class Tile(NamedTuple):
+    cluster: str
+    name: str
+    state: str
+    used: int
+    free: int
+    total: int
+
+
+def read_tiles(db: sqlite3.Connection, query: Query) -> list[Tile]:
+    figures = ", ".join(f"coalesce(slots_{each}, 0)" for each in ("used", "free", "total"))
+    sql = f"SELECT cluster, name, state, {figures} FROM nodes WHERE {query.where.sql} ORDER BY 1, natural_key(name)"
+    return list(map(Tile._make, db.execute(sql, query.where.parameters)))
+
+
+def draw_map(tiles: Sequence[Tile], session: Session, width: int, height: int) -> list[Line]:
+    """A summary for each cluster, with its cells beside it if they fit and below it if not."""
+    clusters = [(name, list(group)) for name, group in groupby(tiles, lambda tile: tile.cluster)]
+    large = [group for _, group in clusters if len(group) > width - _SUMMARY]
+    rows = max(len(large), height - len(clusters))
+    step = max(1, math.ceil(sum(map(len, large)) / (rows * width))) if large else 1
+    lines: list[Line] = []
+    start = 0
+    for name, group in clusters:
+        beside = len(group) <= width - _SUMMARY
+        each = 1 if beside else step
+        stale = session.is_stale(name)
+        cells = [_cell(group[at : at + each], start + at, stale) for at in range(0, len(group), each)]
+        summary = _summary(name, group, stale)
+        if beside:
+            gap = " " * (2 * len(group) <= width - _SUMMARY)
+            lines.append(fitted(summary, _SUMMARY) + joined(([cell] for cell in cells), gap))
+        else:
+            lines.append(spread(summary, [Span(f"{each} nodes a cell" if each > 1 else "", "dim")], width))
+            lines += [cells[at : at + width] for at in range(0, len(cells), width)]
+        start += len(group)
+    return lines[: height + len(large)]
+
+
+def _summary(name: str, tiles: Sequence[Tile], stale: bool) -> Line:
+    used, free, total = (sum(getattr(tile, figure) for tile in tiles) for figure in ("used", "free", "total"))
+    return [
+        *fitted([Span(name, "info")], 11),
+        *bar(used, total, 10, "dim" if stale else "key"),
+        *fitted([Span(f"{used:,}/{total:,}")], 16, right=True),
+        *fitted([Span("stale", "warn") if stale else Span(f"{free:,} free", "ok" if free else "dim")], 12, right=True),
+        Span(f"  {plural(len(tiles), 'node')}", "dim"),
+    ]
+
+
+def _cell(tiles: Sequence[Tile], index: int, stale: bool) -> Span:
+    """Its height is the load; a node that takes no jobs shows through."""
+    if out := next((tile for tile in tiles if tile.state not in _TAKING_JOBS), None):
+        index += tiles.index(out)
+        glyph, tone = NODE_STATES[NodeState(out.state)]
+    else:
+        used, total = sum(tile.used for tile in tiles), sum(tile.total for tile in tiles)
+        # The tallest level is left out, so that rows of full nodes stay apart.
+        glyph = LEVELS[min(6, math.ceil(6 * used / (total or 1)))]
+        tone = NODE_STATES[NodeState.of_load(used, total)][1]
+    return Span(glyph, "dim" if stale else tone, f"tile({index})")
