@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from qdeck_daemon import wire
 from qdeck_daemon.connection import Connection, DaemonGone, connect
-from qdeck_store.answers import ActionResult, Check, Explanation, LogChunk, Progress, Prompt, Usage
+from qdeck_store.answers import ActionResult, Check, Explanation, Leftover, LogChunk, Progress, Prompt, Usage
 from qdeck_store.config import load_config
 from qdeck_store.errors import NotConnected, OutcomeUnknown, QdeckError
 from qdeck_store.forms import Field
@@ -145,6 +145,14 @@ class Client:
 
     def fetch(self, uid: int, patterns: Sequence[str], into: Path, progress: OnProgress | None = None) -> list[str]:
         return list(self.call("fetch", progress, uid=uid, patterns=list(patterns), into=str(into.absolute())))
+
+    def find_leftovers(self, cluster: str) -> list[Leftover]:
+        """What the user's finished jobs left on scratch. Those with a `tag` can be removed."""
+        return [Leftover(*each) for each in self.call("find_leftovers", cluster=cluster)]
+
+    def remove_leftovers(self, cluster: str, listed: Sequence[Leftover]) -> list[str | None]:
+        """Gives, for each, why it was not removed."""
+        return list(self.call("remove_leftovers", cluster=cluster, listed=list(listed)))
 
     def shell(self, cluster: str, where: ShellSpec | int | str) -> int:
         """Hand this process's terminal to a new interactive job, a job's uid or a node; gives the exit status."""

@@ -73,4 +73,5 @@ def _rule(table: Mapping[str, Any]) -> AlertRule:
     for word in words:
         if word not in (*Event, "all"):
             raise UsageError(f"on: {word!r} is not one of {', '.join(Event)}{suggestion(word, map(str, Event))}")
-    return AlertRule(**values | {"on": frozenset(Event if "all" in words else map(Event, words))})
+    values["on"] = frozenset(Event if "all" in words else map(Event, words))
+    return AlertRule(**values)

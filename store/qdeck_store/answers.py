@@ -28,6 +28,21 @@ class Usage(NamedTuple):
     peak_memory: int | None = None
 
 
+class Leftover(NamedTuple):
+    """Something of the user's on scratch; with `error`, a place that couldn't be searched."""
+
+    # None on a shared file system.
+    node: str | None
+    path: str
+    job_id: str | None = None
+    # Set where qdeck made the folder for a job that is known to be over. Only such a folder can be removed.
+    tag: str | None = None
+    size: int | None = None
+    # Copying back failed, so this is the only copy of the job's results.
+    has_results: bool = False
+    error: str | None = None
+
+
 class Check(NamedTuple):
     """One finding of `doctor`."""
 

@@ -24,6 +24,7 @@ class Ability(StrEnum):
     LOGS = "logs"
     FETCH = "fetch"
     SCRATCH = "scratch"
+    LEFTOVERS = "leftovers"
     EXPLAIN = "explain"
     USAGE = "usage"
     CATCH_UP = "catch-up"
@@ -35,6 +36,7 @@ READING_ABILITIES = frozenset(
         Ability.LOGS,
         Ability.FETCH,
         Ability.SCRATCH,
+        Ability.LEFTOVERS,
         Ability.EXPLAIN,
         Ability.USAGE,
         Ability.CATCH_UP,

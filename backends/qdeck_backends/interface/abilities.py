@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from qdeck_backends.transport.base import Ask, Report, Terminal, Window
-from qdeck_store.answers import Explanation, LogChunk, Usage
+from qdeck_store.answers import Explanation, Leftover, LogChunk, Usage
 from qdeck_store.profile import Operation
 from qdeck_store.records import Job, Node, Scratch
 from qdeck_store.spec import JobSpec, Resize, ShellSpec
@@ -121,6 +121,15 @@ class Fetches(Protocol):
 class MeasuresScratch(Protocol):
     async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
         """Probe shared scratch, and a few nodes where these jobs of the user run. Other nodes get no figures."""
+
+
+@runtime_checkable
+class FindsLeftovers(Protocol):
+    async def find_leftovers(self, finished: Sequence[Job], running: Sequence[Job]) -> list[Leftover]:
+        """What these finished jobs and tasks left on scratch. The user's `running` ones may be the way to a node."""
+
+    async def remove_leftover(self, leftover: Leftover, running: Sequence[Job]) -> None:
+        """Remove a folder that qdeck made, and nothing else. Raises Refused."""
 
 
 @runtime_checkable

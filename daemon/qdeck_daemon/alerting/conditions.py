@@ -8,7 +8,6 @@ from qdeck_backends.interface import MeasuresUsage
 from qdeck_daemon.alerting.job_events import label
 from qdeck_daemon.alerting.outbox import Outbox
 from qdeck_daemon.tracking.link import Link
-from qdeck_store import rows
 from qdeck_store.alert_rules import Event
 from qdeck_store.insight.sizing import NEAR_LIMIT, memory_warning, time_warning
 from qdeck_store.insight.trends import NEARLY_FULL, fullest_measure
@@ -20,13 +19,7 @@ from qdeck_store.writing.writer import IN_LIST, Transaction
 
 # A disk that hovers at the threshold must not alert at every poll.
 _SCRATCH_CLEARS_BELOW = NEARLY_FULL - 0.05
-
-_MY_RUNNING = (
-    f"SELECT uid FROM jobs WHERE {rows.ON_BOARD} AND state = 'running' AND cluster = ?1 AND coalesce(user = ?2, 1)"
-)
-_MY_RUNNING_LEAVES = (
-    f"(uid IN ({_MY_RUNNING}) OR parent_uid IN ({_MY_RUNNING})) AND state = 'running' AND tasks IS NULL"
-)
+_JOBS_IN_TURN = 50
 
 
 class Condition(NamedTuple):
@@ -60,11 +53,9 @@ async def check_memory(link: Link, outbox: Outbox, turn: int) -> None:
     if not link.profile.can(Ability.USAGE):
         return
     async with link.writer.transaction() as db:
-        found = await db.run(
-            f"SELECT uid FROM jobs WHERE {_MY_RUNNING_LEAVES} AND memory", link.name, link.profile.user
-        )
-        chosen = await jobs.by_uid(db, found[turn % len(found)]) if found else []
-    for job in chosen:
+        running = await jobs.running_of(db, link.name, link.profile.user, f"memory LIMIT {_JOBS_IN_TURN}")
+    if running:
+        job = running[turn % len(running)]
         backend: MeasuresUsage = await link.require(Ability.USAGE, MeasuresUsage)
         if warning := memory_warning(job, (await backend.usage(job)).peak_memory):
             async with link.writer.transaction() as db:
@@ -86,9 +77,9 @@ async def _begin(db: Transaction, outbox: Outbox, cluster: str, holding: dict[st
 
 async def _near_time_limit(db: Transaction, link: Link) -> dict[str, Condition]:
     now = time.time()
-    clause = f"{_MY_RUNNING_LEAVES} AND ?3 - started_at >= ?4 * time_limit"
+    is_near = "?3 - started_at >= ?4 * time_limit"
     holding: dict[str, Condition] = {}
-    for job in await jobs.select(db, clause, link.name, link.profile.user, now, NEAR_LIMIT):
+    for job in await jobs.running_of(db, link.name, link.profile.user, is_near, now, NEAR_LIMIT):
         if warning := time_warning(job, now):
             holding |= _near_limit("time", job, warning)
     return holding

@@ -8,7 +8,7 @@ from typing import Any
 
 from qdeck_backends.interface import Fetches, Operates, Stream
 from qdeck_daemon import wire
-from qdeck_daemon.actions import control
+from qdeck_daemon.actions import control, leftovers
 from qdeck_daemon.actions import resize as resizing
 from qdeck_daemon.actions import restart as restarting
 from qdeck_daemon.actions import submit as submitting
@@ -16,7 +16,7 @@ from qdeck_daemon.actions.shells import find_node
 from qdeck_daemon.failures import to_the_end
 from qdeck_daemon.server.request import Request
 from qdeck_daemon.server.services import Services
-from qdeck_store.answers import ActionResult, Explanation, Usage
+from qdeck_store.answers import ActionResult, Explanation, Leftover, Usage
 from qdeck_store.errors import QdeckError, Refused, UsageError
 from qdeck_store.forms import parse_values
 from qdeck_store.profile import Ability, Target
@@ -117,4 +117,25 @@ async def fetch(services: Services, request: Request, uid: int, patterns: list[s
     return await backend.fetch(job, patterns, Path(into), request.report)
 
 
-HANDLERS = (preview, submit, act, restart, resize, operate, read_log, explain, usage, fetch)
+async def find_leftovers(services: Services, request: Request, cluster: str) -> list[Leftover]:
+    return await leftovers.find(services.fleet.worker(cluster).link)
+
+
+async def remove_leftovers(services: Services, request: Request, cluster: str, listed: list[Any]) -> list[str | None]:
+    return await leftovers.remove(services.fleet.worker(cluster).link, [Leftover(*each) for each in listed])
+
+
+HANDLERS = (
+    find_leftovers,
+    remove_leftovers,
+    preview,
+    submit,
+    act,
+    restart,
+    resize,
+    operate,
+    read_log,
+    explain,
+    usage,
+    fetch,
+)

@@ -31,6 +31,7 @@ _WHAT_IT_DOES = {
     Ability.NODE_SHELL: "open a shell on a node",
     Ability.LOGS: "read logs",
     Ability.FETCH: "fetch results",
+    Ability.LEFTOVERS: "search scratch",
     Ability.EXPLAIN: "explain a wait",
     Ability.USAGE: "report what a job used",
 }

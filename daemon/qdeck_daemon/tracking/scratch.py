@@ -7,7 +7,6 @@ import time
 from qdeck_backends.interface import MeasuresScratch
 from qdeck_daemon.failures import as_qdeck_error
 from qdeck_daemon.tracking.link import Link
-from qdeck_store import rows
 from qdeck_store.profile import Ability
 from qdeck_store.writing import clusters, jobs
 
@@ -15,7 +14,7 @@ log = logging.getLogger(__name__)
 
 _INTERVAL = 600
 # Enough of the user's running jobs to choose a few nodes from.
-_JOBS_OFFERED = 200
+JOBS_OFFERED = 200
 
 
 class ScratchWatch:
@@ -50,11 +49,7 @@ class ScratchWatch:
         try:
             backend: MeasuresScratch = await link.require(Ability.SCRATCH, MeasuresScratch)
             async with link.writer.transaction() as db:
-                mine = (
-                    f"SELECT uid FROM jobs WHERE {rows.ON_BOARD} AND state = 'running' AND cluster = ?1 AND user IS ?2"
-                )
-                clause = f"(uid IN ({mine}) OR parent_uid IN ({mine})) AND state = 'running' AND tasks IS NULL LIMIT ?3"
-                running = await jobs.select(db, clause, link.name, link.profile.user, _JOBS_OFFERED)
+                running = await jobs.running_of(db, link.name, link.profile.user, f"1 LIMIT {JOBS_OFFERED}")
             disks = await backend.measure_scratch(running, link.reader.nodes(link.name))
             async with link.writer.transaction() as db:
                 await clusters.save_scratch(db, link.name, disks, time.time())

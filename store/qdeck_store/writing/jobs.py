@@ -60,6 +60,15 @@ async def live_ids(db: Transaction, cluster: str, uids: Collection[int] | None =
     return {job_id for (job_id,) in found}
 
 
+async def running_of(db: Transaction, cluster: str, user: str | None, also: str = "1", *parameters: Any) -> list[Job]:
+    """A user's running plain jobs and tasks. `also` adds a condition or a limit, with parameters from ?3."""
+    tops = (
+        f"SELECT uid FROM jobs WHERE {rows.ON_BOARD} AND state = 'running' AND cluster = ?1 AND coalesce(user = ?2, 1)"
+    )
+    leaves = f"(uid IN ({tops}) OR parent_uid IN ({tops})) AND state = 'running' AND tasks IS NULL"
+    return await select(db, f"{leaves} AND {also}", cluster, user, *parameters)
+
+
 async def next_uid(db: Transaction) -> int:
     found = await db.run("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
     return int(found[0][0]) + 1 if found else 1

@@ -22,6 +22,7 @@ _SECTIONS = {
         "slots": "capacity",
         "pools": "capacity",
         "scratch": "capacity",
+        "leftovers": "leftovers",
         "alerts": "alerts",
         "status": "clusters",
         "refresh": "clusters",
