@@ -115,9 +115,8 @@ def _run(fields: dict[str, str]) -> Run:
         raise BadReply("qacct sent a record without an outcome.")
     task = values.count(fields.get("taskid"))
     words = fields.get("category", "").split()
-    resident = fields.get("maxrss") or fields.get("ru_maxrss", "")
-    # Older releases give ru_maxrss as a bare number of KiB.
-    scale = KIB if "maxrss" not in fields and resident[-1:].isdigit() else 1
+    # ru_maxrss counts KiB, though Son of Grid Engine 8.1.9 prints it as if it counted bytes.
+    resident = values.size(fields.get("maxrss")) or (values.size(fields.get("ru_maxrss")) or 0) * KIB
     return Run(
         id=fields["jobnumber"] + (f".{task}" if task else ""),
         name=fields.get("jobname"),
@@ -134,7 +133,7 @@ def _run(fields: dict[str, str]) -> Run:
         exit_status=status,
         cpu_time=values.number(fields.get("cpu")),
         peak_virtual=values.size(fields.get("maxvmem")) or None,
-        peak_resident=(values.size(resident) or 0) * scale or None,
+        peak_resident=resident or None,
         requests=values.pairs(words[words.index("-l") + 1]) if "-l" in words[:-1] else {},
         deleted_by=named("deleted_by"),
         is_helper=named("pe_taskid") is not None,

@@ -50,7 +50,7 @@ class GridEngineBackend(Watcher):
     async def plan(self, spec: JobSpec, tag: str) -> Plan:
         account, folder = await self.transport.account(), await self.job_folder(spec, tag)
         places = Places(account, folder, await self.control.folder(tag), scratch_root(self.config))
-        return await submit.make_plan(self.transport, self.site, spec, tag, places)
+        return await submit.make_plan(self.transport, self.site, submit.with_defaults(spec, self.config), tag, places)
 
     async def stage(self, plan: Plan, report: Report) -> str:
         await super().stage(plan, report)
@@ -65,7 +65,8 @@ class GridEngineBackend(Watcher):
         account = await self.transport.account()
         sketch = Sketch.from_json(receipt) if receipt else Sketch(Job("", State.UNKNOWN, user=account.user, tag=tag))
         # The queue comes first: a job that leaves it in between has written its id by then.
-        records = await self.lister.holding(account.user, f">{labels(tag, None)[0]}<".encode())
+        label = f">{labels(tag, None)[0]}<".encode()
+        records = await self.lister.some(account.user, lambda record: label in record)
         queued = {job.id: job for record in records for job in self.parse_record(record)}
         sent = sketch.jobs(await self.control.recorded_reply(tag), account.home)
         gone = [job._replace(state=State.UNKNOWN, submitted_at=since) for job in sent if job.id not in queued]

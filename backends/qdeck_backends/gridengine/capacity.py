@@ -100,7 +100,7 @@ def node(host: Host, site: Site, gpus_total: int | None) -> Node:
     state, reason = NodeState.of_load(used, total), None
     if all(each.state for each in host.instances):
         state, reason = _STATES.get(letters[:1], (NodeState.UNKNOWN, None))
-    gpus_left = values.count(host.own(site.gpu.name)) if site.gpu else None
+    gpus_left = values.count(host.own(site.gpu.name)) if site.gpu and gpus_total else 0
     return Node(
         host.name,
         state,

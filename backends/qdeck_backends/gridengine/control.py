@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from qdeck_backends.gridengine.commands import query, script
 from qdeck_backends.gridengine.script import STAND_INS
+from qdeck_backends.gridengine.tasks import index_of
 from qdeck_backends.transport.base import Command, Transport
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import Refused, UsageError
@@ -20,6 +21,15 @@ cd "$1" || exit 0
 while read -r tag id; do
     case $id in *.*) ;; *) rm -f "./$tag/secrets" ;; esac
     [ ! -f "./$tag/exit.$id" ] || echo "$id"
+done
+"""
+_NOTES = """
+cd "$1" 2>/dev/null || exit 0
+find . -name 'exit.*' -o -name indexes | while read -r path; do
+    case $path in
+        */indexes) echo "indexes $(sed -n 's/^\\([0-9]*\\)\\..*/\\1/p' "${path%/*}/id" | tail -n 1) $(cat "$path")" ;;
+        *) echo "exit ${path##*/exit.} disguised" ;;
+    esac
 done
 """
 # Once a job has left the queue its secrets go. The rest stays for a month, for a daemon that lost the reply.
@@ -38,7 +48,7 @@ printf '%s\\n' "$old" | while read -r path; do
         # Without an id the job may still be uploading, or queued after a lost reply.
         [ -z "$number" ] || rm -f "$path"
     else
-        rm -f "$folder/id" "$folder/secrets" "$folder/script" "$folder"/exit.* "$folder"/after.*
+        rm -f "$folder/id" "$folder/secrets" "$folder/script" "$folder/indexes" "$folder"/exit.* "$folder"/after.*
         rmdir "$folder" 2>/dev/null
     fi
 done
@@ -95,11 +105,26 @@ class Control:
             words[2] = words[2].replace("rm -f", "true")
         reply = await self._transport.run(Command(words, stdin=lines.encode(), scheduler=False))
         disguised = set(decode(reply.output("Reading exit codes")).split())
-        return [
-            job._replace(exit_code=STAND_INS.get(job.exit_code or 0, job.exit_code)) if job.id in disguised else job
-            for job in jobs
-        ]
+        return [_undisguised(job) if job.id in disguised else job for job in jobs]
+
+    async def restore(self, jobs: Sequence[Job]) -> list[Job]:
+        """Give jobs known only from accounting, which has no tags, their true indexes and exit codes."""
+        if not any(job.parent_id or job.exit_code in STAND_INS for job in jobs):
+            return list(jobs)
+        reply = await self._transport.run(Command(script(_NOTES, await self.root()), scheduler=False))
+        rows = (line.split() for line in decode(reply.output("Reading notes on jobs")).splitlines())
+        notes = {(row[0], row[1]): row[2] for row in rows if len(row) == 3}
+        restored = []
+        for job in jobs:
+            if indexes := notes.get(("indexes", job.parent_id or "")):
+                job = job._replace(task_id=str(index_of(int(job.task_id or 0), indexes)))
+            restored.append(_undisguised(job) if ("exit", job.id) in notes else job)
+        return restored
 
     async def sweep(self, user: str) -> None:
         """Tidy up. What can't be done now is done the next time."""
         await self._transport.run(query(*script(_SWEEP, await self.root(), user), scheduler=False))
+
+
+def _undisguised(job: Job) -> Job:
+    return job._replace(exit_code=STAND_INS.get(job.exit_code or 0, job.exit_code))

@@ -59,7 +59,7 @@ def without_scheduler(job: Job, task: int | None, facts: Details, now: float) ->
     """The reasons that keep a job from being considered at all."""
     if job.state is State.ERROR:
         errors = [error for number, each in facts.tasks.items() if task in (None, number) for error in each.errors]
-        summary = f"It is stuck because {error_words(errors[-1])}" if errors else "It is stuck after an error"
+        summary = f"It is stuck: {error_words(errors[-1])}" if errors else "It is stuck after an error"
         return Explanation(f"{summary}. Put that right, then clear the error.", _shown(errors))
     if job.state is State.HELD:
         return Explanation("It is held, and waits to be released.", _shown(facts.messages))
@@ -87,7 +87,7 @@ def error_words(message: str) -> str:
     for pattern, words in _ERRORS:
         if match := re.search(pattern, message):
             return words.format(*match.groups())
-    return "of this error: " + one_line(re.sub(r"^.*?\[\d+:\d+\]: (error: )?", "", message)).rstrip(".")
+    return one_line(re.sub(r"^.*?\[\d+:\d+\]: (error: )?", "", message)).rstrip(".")
 
 
 def _obstacle(facts: Details, empty: Sequence[str], now: Sequence[str], largest_memory: int | None) -> str | None:
@@ -107,6 +107,8 @@ def _obstacle(facts: Details, empty: Sequence[str], now: Sequence[str], largest_
         asked_for = f"{facts.slots} slots" if name == "slots" else f"{name}={facts.requests.get(name, 'more')}"
         each = f" for each of {facts.slots} slots" if facts.slots > 1 and name != "slots" else ""
         return f"it asks for {asked_for}{each}, and the best that a node offers is {best.removesuffix('.000000')}"
+    if limited := re.search(r'\(-l (\S+)\) cannot run in queue "(.*?)" because of cluster queue', "\n".join(empty)):
+        return f"the queue {limited[2]} does not allow {limited[1]}"
     if unknown := re.search(r"unknown resource \((\w+)\)", "\n".join(empty)):
         return f"no node has the resource {unknown[1]}"
     if facts.pe and any("PE " in line for line in empty):

@@ -94,6 +94,7 @@ def parse_record(record: bytes, site: Site) -> list[Job]:
     if not (number.isascii() and number.isdigit()) or letters is None:
         raise BadReply("qstat listed a job without a number or a state.")
     state, reason = _state(letters)
+    reason = fields.get("error") or reason
     if "only_dependent" in fields:
         state, reason = State.PENDING, "waiting for job " + ", ".join(_predecessors(lists)[:5])
     queue, _, host = fields.get("queue_name", "").partition("@")

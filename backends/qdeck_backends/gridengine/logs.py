@@ -32,7 +32,7 @@ class Outputs(NamedTuple):
             return posixpath.join(self.workdir, default_name(job, stream))
         number, task = split_id(job.id)
         names = {"HOME": home, "USER": job.user, "JOB_ID": number, "JOB_NAME": job.name, "HOSTNAME": job.hosts}
-        names["TASK_ID"] = str(task or "undefined")
+        names["TASK_ID"] = str(task or 0)
         if not all(names[name] for name in _VARIABLE.findall(written)):
             return None
         path = _VARIABLE.sub(lambda match: names[match[1]] or "", re.sub(r"^~(?=/|$)", "$HOME", written))

@@ -23,6 +23,8 @@ _APPLICATION_ERROR = 30
 _LOST = frozenset(range(18, 24))
 _OVER_LIMIT, _KILLED = 37, 100
 _SIGKILL, _SIGUSR1, _SIGXCPU = 9, 10, 24
+# How qdeck's job script ends once it has cleaned up before the limit.
+_TIMED_OUT = 124
 # Memory is sampled, and an allocation fails before it reaches the limit.
 _NEAR_LIMIT = 0.85
 
@@ -139,7 +141,11 @@ def _limit_hit(job: Job, run: Run, site: Site) -> tuple[Cause, str] | None:
     queue = site.queues.get(run.queue or "")
     limit = values.seconds(run.requests.get("s_rt")) or job.time_limit or (queue.time_limit if queue else None)
     elapsed = (run.ended_at or 0) - (run.started_at or 0)
-    if limit and elapsed >= limit - 1 and (enforced or job.signal in (_SIGKILL, _SIGUSR1)):
+    if (
+        limit
+        and elapsed >= limit - 1
+        and (enforced or job.signal in (_SIGKILL, _SIGUSR1) or job.exit_code == _TIMED_OUT)
+    ):
         return Cause.TIME_LIMIT, "reached its time limit"
     cpu_limit = values.seconds(run.requests.get("s_cpu") or run.requests.get("h_cpu"))
     if cpu_limit and (run.cpu_time or 0) >= cpu_limit * _NEAR_LIMIT and (enforced or job.signal):

@@ -99,6 +99,8 @@ def build(
         *("-hold_jid", ",".join(waits_for)),
     ]
     files = {"secrets": to_bytes(script.secrets_file(spec))} if spec.pass_env else {}
+    if array and array.indexes:
+        files["indexes"] = f"{array.indexes}\n".encode()
     if spec.native is not None and not script.needs_wrapper(spec, array):
         text = "\n".join([spec.native.removesuffix("\n"), *directives.as_lines(spec.directives), ""])
     else:

@@ -1,59 +1,59 @@
-"""Listing jobs, and telling a hold from a dependency: both are `hqw`."""
+"""Listing jobs, with what a listing leaves out: the cause of an error, and whether `hqw` is a hold or a dependency."""
 
 import math
 import re
-import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from html import escape
+from time import monotonic
 
+from qdeck_backends.gridengine import details
 from qdeck_backends.gridengine.commands import query
+from qdeck_backends.gridengine.explain import error_words
 from qdeck_backends.gridengine.listing import ONLY_DEPENDENT, cut
 from qdeck_backends.transport.base import Transport
 
+MAX_ERRORS_AT_ONCE = 100
+
 _NUMBER = re.compile(rb"<JB_job_number>(\d+)<")
 _TASKS = re.compile(rb"<tasks>([^<]*)<")
+_IN_ERROR = re.compile(rb"<state>\w*E")
 _ON_HOLD = re.compile(rb"<state>hR?qw?<")
 
-Row = tuple[bytes, bytes]
+# A job's number, its tasks, and whether it is in error.
+Row = tuple[bytes, bytes, bool]
 
 
 class Lister:
     def __init__(self, transport: Transport, poll: float) -> None:
         self._transport = transport
         self._poll = poll
-        # For each row that waits for other jobs, whether somebody holds it as well.
-        self._held: dict[Row, bool] = {}
-        self._asked_at = -math.inf
+        # What to add to the record of each unclear row.
+        self._notes: dict[Row, bytes] = {}
+        self._asked_at = self._holds_asked_at = -math.inf
 
     async def everything(self, users: str) -> AsyncGenerator[list[bytes], None]:
-        dependent: list[bytes] = []
+        unclear: list[bytes] = []
         async with aclosing(self._rows(users, "a", "-r")) as batches:
             async for batch in batches:
-                if found := [record for record in batch if b"<predecessor_jobs>" in record or b"<ad_pre" in record]:
-                    waiting = set(filter(_is_dependent, found))
-                    dependent += waiting
-                    batch = [record for record in batch if record not in waiting]
+                if _may_be_unclear(b"".join(batch)) and (found := set(filter(_is_unclear, batch))):
+                    unclear += found
+                    batch = [record for record in batch if record not in found]
                 yield batch
-        rows = set(map(_row, dependent))
-        self._held = {row: held for row, held in self._held.items() if row in rows}
-        # The second question is put sparingly, to stay within the polling budget.
-        if rows and time.monotonic() - self._asked_at >= self._poll * (10 if len(rows) == len(self._held) else 2):
-            await self._learn_holds(users, rows)
-            self._asked_at = time.monotonic()
-        if dependent:
-            yield list(map(self._marked, dependent))
+        rows = set(map(_row, unclear))
+        self._notes = {row: note for row, note in self._notes.items() if row in rows}
+        await self._learn_sparingly(users, rows)
+        if unclear:
+            yield list(map(self._annotated, unclear))
 
-    async def numbered(self, users: str, numbers: Iterable[str]) -> list[bytes]:
-        wanted = {number.encode() for number in numbers}
+    async def some(self, users: str, wanted: Callable[[bytes], bool]) -> list[bytes]:
+        """The wanted records, with fresh notes."""
         async with aclosing(self._rows(users, "a", "-r")) as batches:
-            records = [record async for batch in batches for record in batch if _number(record) in wanted]
-        return await self._with_holds(users, records)
-
-    async def holding(self, users: str, text: bytes) -> list[bytes]:
-        """The records in which `text` occurs."""
-        async with aclosing(self._rows(users, "a", "-r")) as batches:
-            records = [record async for batch in batches for record in batch if text in record]
-        return await self._with_holds(users, records)
+            records = [record async for batch in batches for record in filter(wanted, batch)]
+        rows = set(map(_row, filter(_is_unclear, records)))
+        await self._learn_errors({row for row in rows if row[2]})
+        await self._learn_holds(users, {row for row in rows if not row[2]})
+        return [self._annotated(record) if _is_unclear(record) else record for record in records]
 
     async def _rows(self, users: str, states: str, *options: str) -> AsyncGenerator[list[bytes], None]:
         # Always -s and -u, or ~/.sge_qstat could hide jobs.
@@ -62,29 +62,55 @@ class Lister:
             async for batch in batches:
                 yield batch
 
-    async def _with_holds(self, users: str, records: list[bytes]) -> list[bytes]:
-        if rows := {_row(record) for record in records if _is_dependent(record)}:
-            await self._learn_holds(users, rows)
-        return [self._marked(record) if _is_dependent(record) else record for record in records]
+    async def _learn_sparingly(self, users: str, rows: set[Row]) -> None:
+        """At most one more command in two polls, to stay within the polling budget."""
+        now = monotonic()
+        if now - self._asked_at < 2 * self._poll:
+            return
+        new = rows - self._notes.keys()
+        dependent = {row for row in rows if not row[2]}
+        if dependent & new or (dependent and now - self._holds_asked_at >= 10 * self._poll):
+            await self._learn_holds(users, dependent)
+            self._asked_at = self._holds_asked_at = now
+        elif new:
+            await self._learn_errors(new)
+            self._asked_at = now
 
     async def _learn_holds(self, users: str, rows: set[Row]) -> None:
-        async with aclosing(self._rows(users, "huhohs")) as batches:
-            held = {_row(record) async for batch in batches for record in batch}
-        self._held |= {row: row in held for row in rows}
+        if rows:
+            # With hs as well, 8.1.9 lists the jobs that only depend on others too.
+            async with aclosing(self._rows(users, "huho")) as batches:
+                held = {_row(record) async for batch in batches for record in batch}
+            self._notes |= {row: b"" if row in held else ONLY_DEPENDENT for row in rows}
 
-    def _marked(self, record: bytes) -> bytes:
-        return record if self._held.get(_row(record)) else record + ONLY_DEPENDENT
+    async def _learn_errors(self, rows: set[Row]) -> None:
+        numbers = sorted({number.decode() for number, _, _ in rows})[:MAX_ERRORS_AT_ONCE]
+        found = await details.ask(self._transport, *numbers) if numbers else {}
+        for row in rows:
+            if job := found.get(row[0].decode()):
+                first = re.match(rb"\d+", row[1])
+                task = job.tasks.get(int(first[0]) if first else 1)
+                words = error_words(task.errors[-1]) if task and task.errors else ""
+                self._notes[row] = f"<error>{escape(words)}</error>".encode()
+
+    def _annotated(self, record: bytes) -> bytes:
+        row = _row(record)
+        return record + self._notes.get(row, b"" if row[2] else ONLY_DEPENDENT)
 
 
-def _is_dependent(record: bytes) -> bool:
-    return b"predecessor_jobs>" in record and bool(_ON_HOLD.search(record))
-
-
-def _number(record: bytes) -> bytes:
+def number_of(record: bytes) -> str:
     match = _NUMBER.search(record)
-    return match[1] if match else b""
+    return match[1].decode() if match else ""
+
+
+def _may_be_unclear(records: bytes) -> bool:
+    return b"predecessor_jobs>" in records or bool(_IN_ERROR.search(records))
+
+
+def _is_unclear(record: bytes) -> bool:
+    return bool(_IN_ERROR.search(record) or (b"predecessor_jobs>" in record and _ON_HOLD.search(record)))
 
 
 def _row(record: bytes) -> Row:
     tasks = _TASKS.search(record)
-    return _number(record), tasks[1] if tasks else b""
+    return number_of(record).encode(), tasks[1] if tasks else b"", bool(_IN_ERROR.search(record))

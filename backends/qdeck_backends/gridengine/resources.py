@@ -70,5 +70,5 @@ def option(requests: Mapping[str, str]) -> list[str]:
 
 
 def _times(resource: Resource, slots: int | None, nodes: int | None) -> int | None:
-    """How many times a request counts. A limit that is no consumable, such as h_vmem, is multiplied by the slots too."""
+    """How many times a request counts. A limit that is no consumable is multiplied by the slots too."""
     return {"JOB": 1, "HOST": nodes}.get(resource.consumable, slots)

@@ -3,8 +3,9 @@
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
-from qdeck_backends.gridengine import details, plan
+from qdeck_backends.gridengine import details, directives, plan
 from qdeck_backends.gridengine.commands import query
 from qdeck_backends.gridengine.control import Control
 from qdeck_backends.gridengine.plan import Places, Submission
@@ -14,6 +15,7 @@ from qdeck_backends.gridengine.tasks import split_id
 from qdeck_backends.interface import Plan
 from qdeck_backends.jobscript import quote, quote_all, to_bytes
 from qdeck_backends.transport.base import Command, CommandFailed, Result, Transport
+from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import BadReply, Refused, UsageError
 from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec
@@ -21,6 +23,18 @@ from qdeck_store.text import decode, one_line
 
 # The master may have taken the job before the link to it failed.
 _LINK_TROUBLE = re.compile(r"commlib|gdi|qmaster|time ?out|timed out", re.IGNORECASE)
+
+
+def with_defaults(spec: JobSpec, config: ClusterConfig) -> JobSpec:
+    """A native script gets the config's queue and account only where its directives are silent."""
+    if spec.native is None:
+        return spec
+    written = directives.read(directives.lines_of(spec.native) + directives.as_lines(spec.directives)).options
+    return replace(
+        spec,
+        queue=spec.queue or (None if "-q" in written else config.queue),
+        account=spec.account or (None if "-P" in written or "-A" in written else config.account),
+    )
 
 
 async def make_plan(transport: Transport, site: Site, spec: JobSpec, tag: str, places: Places) -> Plan:

@@ -10,7 +10,7 @@ from qdeck_backends.gridengine import accounting, capacity, details, listing, ou
 from qdeck_backends.gridengine.capacity import Host
 from qdeck_backends.gridengine.commands import query, repeated
 from qdeck_backends.gridengine.control import Control
-from qdeck_backends.gridengine.queue import Lister
+from qdeck_backends.gridengine.queue import Lister, number_of
 from qdeck_backends.gridengine.settings import CONFIG_FIELDS, Settings
 from qdeck_backends.gridengine.tasks import split_id
 from qdeck_backends.interface import Capacity, Context
@@ -67,7 +67,8 @@ class Watcher(FolderBackend):
             return []
         ids = {job.id for job in jobs}
         users = ",".join(sorted({job.user or await self._owner() or "*" for job in jobs}))
-        records = await self.lister.numbered(users, {split_id(each)[0] for each in ids})
+        numbers = {split_id(each)[0] for each in ids}
+        records = await self.lister.some(users, lambda record: number_of(record) in numbers)
         return [job for record in records for job in self.parse_record(record) if job.id in ids or job.parent_id in ids]
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
@@ -80,7 +81,8 @@ class Watcher(FolderBackend):
         self._require_accounting()
         request = accounting.command((), since, await self._owner(), masters_only=self.site.has_master_filter)
         jobs = outcomes.finished(await accounting.read(self.transport, request), self.site, time.time())
-        return [job for job in jobs if (job.ended_at or 0) >= int(since) and job.name != shells.PROBE_NAME]
+        recent = [job for job in jobs if (job.ended_at or 0) >= int(since) and job.name != shells.PROBE_NAME]
+        return await self.control.restore(recent)
 
     async def usage(self, job: Job) -> Usage:
         number, task = split_id(job.id)
