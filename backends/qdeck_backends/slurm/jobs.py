@@ -84,7 +84,8 @@ def parse_record(record: bytes) -> Iterator[Job]:
     )
     more = (hosts or None, None, values.number(restarts), end_facts.cause, None, None, tag_in(comment), workdir)
     owner = Owner(None if "[" in listed_id else raw, name, user, values.text(batch_host))
-    has_logs = is_batch != "0" and values.text(out)
+    # Of a heterogeneous job's parts, only the first runs the script.
+    has_logs = is_batch != "0" and values.text(out) and listed_id.partition("+")[2] in ("", "0")
     has_own_stderr = has_logs and err != out and values.text(err)
     for job_id, parent_id, task_id in ids.expand(listed_id):
         stdout = log_path(out, workdir, job_id, owner) if has_logs else None

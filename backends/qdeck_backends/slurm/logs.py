@@ -26,7 +26,7 @@ def log_path(pattern: str, workdir: str, job_id: str, owner: Owner) -> str | Non
     """None if the pattern needs something that isn't known yet."""
     parent, is_task, task = job_id.partition("_")
     name = pattern.removeprefix(f"{workdir}/")
-    if name == f"slurm-{owner.raw_id}.out":
+    if name == f"slurm-{owner.raw_id or parent}.out":
         # 22.05 fills in its default, and as if for a plain job.
         return f"{workdir}/slurm-{job_id}.out" if is_task else pattern
     if name in _DEFAULT_NAMES and (own_id := job_id if "%a" in name else owner.raw_id):

@@ -6,6 +6,7 @@ import pytest
 
 from qdeck_store.errors import Refused
 from qdeck_store.units import GIB, MIB
+from tests.support.waiting import eventually
 
 
 async def test_a_native_scripts_directives_beat_the_config_and_the_environment_but_not_flags(cluster):
@@ -94,3 +95,18 @@ async def test_ranks_are_spread_evenly_and_gpus_and_throttles_arrive(cluster):
 async def test_a_job_that_slurm_rejects_is_refused_in_its_words(cluster):
     with pytest.raises(Refused, match="invalid partition specified: nowhere"):
         await cluster.submit("true", queue="nowhere")
+
+
+async def test_a_warned_job_requeues_itself_and_resumes_from_its_checkpoint(cluster):
+    command = "cat state 2>/dev/null && exit; echo resumed >state; echo ready; exec sleep 600"
+    job = await cluster.submit(command, time="30m", scratch={"checkpoint": ["state"], "resubmit": 1})
+    await eventually(lambda: "ready" in cluster.shell(f"cat {job.stdout}", check=False))
+    cluster.shell(f"scancel --batch --signal=USR1 {job.id}")
+    assert await cluster.output(job) == "ready\nresumed\n"
+    assert (await cluster.now(job)).restarts == 1
+
+
+async def test_shards_get_a_node_and_their_slots_each(cluster):
+    command = 'echo "$QDECK_SHARD $SLURMD_NODENAME $SLURM_CPUS_PER_TASK"'
+    job = await cluster.submit(command, parallel="shards", nodes=3, slots=6, memory="600M", ports=2)
+    assert sorted((await cluster.output(job)).splitlines()) == ["0 n1 2", "1 n2 2", "2 n3 2"]

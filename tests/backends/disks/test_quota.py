@@ -1,0 +1,48 @@
+"""Quota tools, on output written to their documented layouts, and on a public sample."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qdeck_backends.disks.quota import Quota, parse_quota
+
+K = 1024
+COLUMNS = "quota   limit   grace   files   quota   limit   grace\n"
+QUOTA = f"Disk quotas for user u7 (uid 1007): \n Filesystem  blocks   {COLUMNS}"
+LFS = f"Disk quotas for usr u7 (uid 1007):\n Filesystem  kbytes   {COLUMNS}"
+GPFS = (
+    "mmlsquota:user:HEADER:version:reserved:reserved:filesystemName:quotaType:id:name:blockUsage:blockQuota:blockLimit:"
+    "blockInDoubt:blockGrace:filesUsage:filesQuota:filesLimit:filesInDoubt:filesGrace:remarks:fid:filesetname:\n"
+)
+HOME_FILESET = "mmlsquota:user:0:1:::fs0:USR:1007:u7:5:6:7:0:none:1:0:0:0:none::1:home:\n"
+SCRATCH_FILESET = "mmlsquota:user:0:1:::fs0:USR:1007:u7:90:80:100:0:6 days:3:0:50:0:none::2:scratch:\n"
+
+
+@pytest.mark.parametrize(
+    ("tool", "text", "expected"),
+    [
+        ("quota", QUOTA + "/dev/sda1  40  100  200          7   0   0        ", (100 * K, 40 * K, None, 7, None)),
+        ("quota", QUOTA + "nas:/v 120* 100  200   13:20  7   0   9", (100 * K, 120 * K, 9, 7, "13:20")),
+        ("quota", QUOTA + "nas:/v 40 0  200   7*  5   9  none", (200 * K, 40 * K, 5, 7, "expired")),
+        ("quota", "Disk quotas for user u7 (uid 1007): none", Quota()),
+        ("lfs", LFS + "/lustre/a/long/path\n  120* 100 200 6d23h59m 7 0 0 -", (100 * K, 120 * K, None, 7, "6d23h59m")),
+        ("lfs", LFS + "/l [40] 0 0 - [7] 0 0 -\nSome devices may be not working.", (None, 40 * K, None, 7, None)),
+        ("mmlsquota", GPFS + HOME_FILESET + SCRATCH_FILESET, (80 * K, 90 * K, 50, 3, "6 days")),
+        ("mmlsquota", GPFS + HOME_FILESET + HOME_FILESET, Quota()),
+        ("beegfs-ctl", "name,id,size,hard,files,hard\nu7,1007,40,unlimited,7,10", (None, 40, 10, 7, None)),
+    ],
+)
+def test_documented_layouts(tool, text, expected):
+    assert parse_quota(tool, text, "/gpfs/scratch/u7") == expected
+
+
+def test_the_beegfs_sample(samples):
+    text = (samples / "quota/beegfs-ctl_getquota.csv").read_text()
+    assert parse_quota("beegfs-ctl", text, "/home") == (107374182400, 51046633472, 1000000, 201276, None)
+
+
+@given(
+    st.sampled_from(["quota", "mmlsquota", "beegfs-ctl"]), st.sampled_from(["", QUOTA, GPFS + "mmlsquota:"]), st.text()
+)
+def test_other_text_is_an_unknown_quota(tool, start, text):
+    assert parse_quota(tool, start + text, "/") == Quota()

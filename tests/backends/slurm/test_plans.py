@@ -1,0 +1,91 @@
+"""What is sent for a job: options, directives and the script."""
+
+import shlex
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qdeck_backends.slurm import submit
+from qdeck_backends.slurm.directives import amend, read_directives
+from qdeck_backends.slurm.script import RECOUNT_TASKS
+from qdeck_store.config import ClusterConfig
+from qdeck_store.errors import UsageError
+from qdeck_store.spec import JobSpec, Parallel, Staging
+from qdeck_store.units import GIB
+
+CONFIG = ClusterConfig("hpc", "slurm", queue="main", account="lab")
+
+
+def planned(directives, /, **keys):
+    program = {"command": ("true",)} if directives is None else {"native": f"#!/bin/sh\n#SBATCH {directives}\ntrue\n"}
+    submission = submit.plan(JobSpec(**program, **keys), "tag", "/job", "true\n", CONFIG).payload
+    flags = dict(word[2:].partition("=")[::2] for word in submission.command.argv[1:])
+    return read_directives(submission.script) | flags
+
+
+@pytest.mark.parametrize(
+    ("directives", "keys", "expected"),
+    [
+        (None, {"slots": 4, "memory": GIB}, {"nodes": "1", "ntasks": "1", "cpus-per-task": "4", "mem": "1024M"}),
+        (None, {"slots": 3, "memory": GIB, "parallel": Parallel.MPI}, {"nodes": None, "mem-per-cpu": "342M"}),
+        (None, {"slots": 6, "nodes": 3, "parallel": Parallel.SHARDS}, {"ntasks": "3", "cpus-per-task": "2"}),
+        (None, {"time": 61, "after": ("7", "8_2")}, {"time": "2", "dependency": "afterok:7:8_2"}),
+        (None, {"time": 600, "scratch": Staging()}, {"signal": "B:USR1@60", "requeue": "", "open-mode": "append"}),
+        (None, {"directives": ("-o mine.log",)}, {"output": "mine.log", "error": None}),
+        ("-p gpu", {}, {"partition": "gpu", "account": "lab", "nodes": None, "output": None}),
+        ("-n 4 -c 2", {"slots": 12}, {"ntasks": "6", "cpus-per-task": "2"}),
+        ("-c 2", {"slots": 12}, {"ntasks": "1", "cpus-per-task": "12"}),
+        ("-N 2 --ntasks-per-node=4", {"slots": 4}, {"nodes": "2", "ntasks": "4", "ntasks-per-node": None}),
+        ("-N 2 --mem-per-cpu 1G", {"memory": GIB}, {"mem": "512M", "mem-per-cpu": None}),
+        ("--gres=tmp:5,gpu:a100:4 -G 4", {"gpus": 1}, {"gres": "tmp:5,gpu:a100:1", "gpus": None}),
+        ("-a 1-9%4", {"throttle": 2}, {"array": "1-9%2"}),
+        ("-a 1-9%4", {"array": "3"}, {"array": "3%4"}),
+        ("-d singleton", {"after": ("7",)}, {"dependency": "singleton,afterok:7"}),
+        ("-D /elsewhere", {}, {"chdir": "/elsewhere"}),
+    ],
+)
+def test_options(directives, keys, expected):
+    options = planned(directives, **keys)
+    assert {name: options.get(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("directives", "keys", "words"),
+    [
+        (None, {"slots": 5, "nodes": 2, "parallel": Parallel.SHARDS}, "slots"),
+        (None, {"directives": ("--nice\nrm x",)}, "directives"),
+        ("-n 2 -c 2", {"slots": 5}, "slots"),
+        ("-N 2-4", {"memory": GIB}, "memory"),
+        ("-t 5", {"throttle": 2}, "throttle"),
+        ("-M other", {}, "--clusters"),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(directives, keys, words):
+    with pytest.raises(UsageError, match=words):
+        planned(directives, **keys)
+
+
+def test_directives_end_at_the_first_command():
+    script = "#!/bin/sh\n\n# note\n#SBATCH -J a --hold # -p x\n##SBATCH -t 1\ntrue\n#SBATCH -n 2\n"
+    assert read_directives(script) == {"job-name": "a", "hold": ""}
+    assert amend(script, drop=["hold"], add=["#SBATCH --nice"]) == (
+        "#!/bin/sh\n\n# note\n#SBATCH -J a\n##SBATCH -t 1\n#SBATCH --nice\ntrue\n#SBATCH -n 2\n"
+    )
+
+
+@given(st.text(st.characters(exclude_characters="\n"), min_size=1))
+def test_dropping_an_option_leaves_a_quoted_neighbour_whole(comment):
+    script = f"#SBATCH --wait --comment={shlex.quote(comment)} -t 5"
+    assert read_directives(amend(script, drop=["wait"])) == {"comment": comment, "time": "5"}
+
+
+@given(st.text())
+def test_a_script_that_needs_no_change_gets_none(text):
+    assert amend(f"#SBATCH {text}") == f"#SBATCH {text}"
+
+
+def test_tasks_are_recounted_from_their_layout():
+    script = f"SLURM_TASKS_PER_NODE='12(x3),1,2(x10)'\n{RECOUNT_TASKS}echo $SLURM_NTASKS"
+    assert subprocess.check_output(["sh", "-c", script]) == b"57\n"
