@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from qdeck_store.errors import QdeckError
@@ -21,7 +22,8 @@ class NoKeyring(QdeckError):
 
 
 async def load(name: str) -> str | None:
-    return await _ask(lambda ring: ring.get_password(SERVICE, name))
+    secret: str | None = await _ask(lambda ring: ring.get_password(SERVICE, name))
+    return secret
 
 
 async def save(name: str, secret: str) -> None:
@@ -52,7 +54,8 @@ def _use(action: Callable[[Any], T]) -> T:
     try:
         if isinstance(keyring.get_keyring(), fail.Keyring):
             # The library looks only once, and the daemon may have started before the desktop session.
-            backend.get_all_keyring.reset()
+            with suppress(KeyError):
+                backend.get_all_keyring.reset()
             core.init_backend()
         return action(keyring.get_keyring())
     except NoKeyring:
@@ -75,7 +78,7 @@ async def _ask(action: Callable[[Any], T]) -> T:
         except Exception as error:
             answer.set_exception(error)
 
-    # Not an executor's thread, which a dialog left open would keep the daemon from exiting with.
+    # A daemon thread, so that a dialog left open can't keep the process from exiting.
     threading.Thread(target=work, name="keyring", daemon=True).start()
     try:
         return await asyncio.wait_for(asyncio.wrap_future(answer), PATIENCE)

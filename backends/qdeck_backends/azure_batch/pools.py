@@ -8,6 +8,7 @@ from qdeck_backends.azure_batch import sizes, wire
 from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.azure_batch.wire import Json
 from qdeck_store import units
+from qdeck_store.alert_rules import Event
 from qdeck_store.records import Node, Pool
 from qdeck_store.states import NodeState
 
@@ -21,6 +22,7 @@ NODE_FIELDS = "id,state,schedulingState,stateTransitionTime,runningTaskSlotsCoun
 
 PRICE, MEMORY = "qdeck-price-per-hour", "qdeck-node-memory"
 
+_STOPPED = "The last resize was stopped before it reached its target."
 _NODE_STATES = {
     **dict.fromkeys(("creating", "starting", "waitingforstarttask", "rebooting"), NodeState.STARTING),
     **dict.fromkeys(("reimaging", "upgradingos"), NodeState.STARTING),
@@ -79,9 +81,7 @@ class PoolView(NamedTuple):
 
     def allocation_problems(self) -> list[str]:
         problems = [
-            "The last resize was stopped before it reached its target."
-            if error.get("code") == "ResizeStopped"
-            else f"Resize failed: {wire.describe(error)}."
+            _STOPPED if error.get("code") == "ResizeStopped" else f"Resize failed: {wire.describe(error)}."
             for error in self.json.get("resizeErrors", ())
         ]
         if error := self.json.get("autoScaleRun", {}).get("error"):
@@ -200,6 +200,8 @@ def _details(pool: PoolView, nodes: list[Node]) -> tuple[tuple[str, str], ...]:
 
 def pool_record(pool: PoolView, listed: list[Json], nodes: list[Node], now: float) -> Pool:
     used = [node.slots_used for node in nodes if node.slots_used is not None]
+    problems, idle = [*pool.allocation_problems(), *_broken_nodes(nodes)], _idle_nodes(pool, listed, now)
+    failures = [problem for problem in problems if problem != _STOPPED]
     return Pool(
         name=pool.id,
         state=pool.state,
@@ -208,6 +210,7 @@ def pool_record(pool: PoolView, listed: list[Json], nodes: list[Node], now: floa
         slots_free=sum(node.slots_free or 0 for node in nodes),
         nodes=sum(pool.nodes("current")),
         target_nodes=sum(pool.nodes("target")),
-        warnings=(*pool.allocation_problems(), *_broken_nodes(nodes), *_idle_nodes(pool, listed, now)),
+        warnings=(*problems, *idle),
+        alerts=(*((Event.POOL_FAILED, text) for text in failures[:1]), *((Event.POOL_IDLE, text) for text in idle)),
         details=_details(pool, nodes),
     )

@@ -6,6 +6,7 @@ and its pollers and bulk helper hide failures.
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from email.utils import parsedate_to_datetime
@@ -28,6 +29,7 @@ API_VERSION = "2025-06-01"
 ATTEMPTS = 4
 FIRST_PAUSE = 0.5
 _AT_ONCE = 8
+_NO_SIGN_IN = re.compile(r"AADSTS|az login|CLI not found")
 
 T = TypeVar("T")
 
@@ -106,6 +108,7 @@ class Service:
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._quiet_until = 0.0
         self._clock_offset = 0.0
+        self._closed = False
         self.rejected = False
 
     def now(self) -> float:
@@ -180,6 +183,8 @@ class Service:
         request = HttpRequest(method, target, content=content, headers={**kind, **headers})
         async with self._turns:
             await self._keep_quiet()
+            if self._closed:
+                raise NotConnected("The connection to Azure Batch was replaced meanwhile; try again.")
             self._count_request()
             try:
                 async with asyncio.timeout(self._settings.timeout):
@@ -200,7 +205,9 @@ class Service:
         if response is not None and response.request.url.startswith(f"{self._settings.url}/"):
             return response
         if isinstance(error, ClientAuthenticationError):
-            raise self._needs_login(f"Entra ID gave no token: {one_line(error.message, 240)}") from None
+            problem = f"Entra ID gave no token: {one_line(error.message, 240)}"
+            # The SDK raises this when it is merely offline, too, which must not stop the polling.
+            raise self._needs_login(problem) if _NO_SIGN_IN.search(error.message) else NotConnected(problem) from None
         raise BadReply(f"Azure Batch's reply broke off: {one_line(str(error))}") from None
 
     async def _keep_quiet(self) -> None:
@@ -232,6 +239,7 @@ class Service:
         return NeedsLogin(f"{problem.rstrip('.')}; run `qdeck login {self._settings.cluster}`.")
 
     async def close(self) -> None:
+        self._closed = True
         await self._client.close()
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -15,13 +15,25 @@ from qdeck_store.errors import BadReply, Refused, UsageError
 _AT_ONCE = 4
 
 
+def _within(name: str, folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+    """The share has no links, so they are followed."""
+    try:
+        if not folder.is_dir():
+            return
+        if (real := folder.resolve()) in above:
+            raise UsageError(f"upload: {folder} is a link to a folder that holds it.")
+        for child in sorted(folder.iterdir()):
+            yield f"{name}/{child.name}", child
+            yield from _within(f"{name}/{child.name}", child, (*above, real))
+    except OSError as error:
+        raise UsageError(f"upload: {folder} can't be read: {error.strerror}.") from None
+
+
 def expand(uploads: Mapping[str, Path]) -> dict[str, Path]:
     """Every file and folder to send, by its name in the job's folder. Refuses names that the share can't hold."""
     found = dict(uploads)
     for name, source in uploads.items():
-        for folder, inner, files in os.walk(source, followlinks=True):
-            for path in (Path(folder, each) for each in (*inner, *files)):
-                found[str(PurePosixPath(name, path.relative_to(source)))] = path
+        found |= _within(name, source, ())
     spelling: dict[str, str] = {}
     for name, path in found.items():
         if not (path.is_file() or path.is_dir()):

@@ -58,7 +58,7 @@ def work(service):
 @pytest.fixture
 def signed_in(qdeck, service):
     """The real command, with the stand-in as its cluster `cloud`."""
-    qdeck.env |= keys(service) | NO_KEYRING
+    qdeck.env |= keys(service)
     qdeck.configure(cloud=table(service, pool="work"))
     qdeck.wait_for_health("cloud")
     return qdeck

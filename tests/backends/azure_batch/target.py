@@ -15,7 +15,7 @@ class AzureBatch(Target):
         with StandIn(qdeck.root / "azure") as self.stand_in:
             driver.add_qdeck_pool(self.stand_in, "work", vm_size="D4s_v5", nodes=2, ssh_from="127.0.0.1")
             driver.add_qdeck_pool(self.stand_in, "empty")
-            qdeck.env |= driver.keys(self.stand_in) | driver.NO_KEYRING
+            qdeck.env |= driver.keys(self.stand_in)
             yield driver.table(self.stand_in, pool="work")
 
     @contextmanager

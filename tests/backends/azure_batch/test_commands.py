@@ -30,7 +30,6 @@ def files_with_a_key(qdeck, *keys):
 
 @pytest.fixture
 def keyless(qdeck, service):
-    qdeck.env |= driver.NO_KEYRING
     qdeck.configure(cloud=driver.table(service, batch_key_env=None, storage_key_env=None))
 
 
@@ -44,7 +43,7 @@ def keyring(qdeck, keyless):
 
 def test_a_wrong_key_needs_a_login_which_mends_it_without_a_restart(qdeck, service):
     wrong = new_key()
-    qdeck.env |= driver.NO_KEYRING | {"TEST_BATCH_KEY": wrong}
+    qdeck.env["TEST_BATCH_KEY"] = wrong
     qdeck.configure(cloud=driver.table(service))
     assert "qdeck login cloud" in qdeck.wait_for_health("cloud", "needs-login")["error"]
     pid = qdeck.json("daemon", "status")["pid"]
@@ -99,7 +98,7 @@ def test_pools_by_command_with_the_causes_of_trouble(signed_in, service):
     qdeck = signed_in
 
     def pools_show(text):
-        wait_until(lambda: text in qdeck.run("pools").stdout, what=lambda: f"{text!r} in {qdeck.run('pools').stdout}")
+        wait_until(lambda: text in qdeck.run("pools").stderr, what=lambda: f"{text!r} in {qdeck.run('pools')}")
 
     service.account.resize_seconds, service.account.core_quota = 600, 6
     qdeck.run("pools", "create", "cloud:work", "--file", EXAMPLES / "pool.toml", "--spot", "1", "--yes")
@@ -108,6 +107,8 @@ def test_pools_by_command_with_the_causes_of_trouble(signed_in, service):
     assert "already resizing" in qdeck.run("pools", "resize", "cloud:work", "--nodes", "3", "--yes", status=1).stderr
     service.account.resize_seconds = 0
     pools_show("AccountCoreQuotaReached")
+
+    wait_until(lambda: "pool-failed" in [alert["event"] for alert in qdeck.json("alerts")])
 
     qdeck.run("pools", "create", "cloud:bad", "--nodes", "1", "--start-task", "echo no licence >&2; exit 9", "--yes")
     pools_show("(exit code 9): no licence")
@@ -126,3 +127,21 @@ def test_rejected_tasks_are_reported_and_can_be_rerun(signed_in, service, work):
     assert "InvalidPropertyValue" in done.stderr
     qdeck.wait_for(ref, "failed", tasks={"succeeded": 2, "failed": 1})
     qdeck.wait_for(qdeck.run("restart", "--failed", "--yes", ref).stdout.strip(), "succeeded", tasks={"succeeded": 1})
+
+
+def test_the_daily_questions_are_answered(signed_in, service):
+    qdeck = signed_in
+    service.add_pool("work", nodes=0, slots=2)
+    ref = qdeck.submit("cloud", "--time", "10m", "--", "sh", "-c", "echo out of cheese >&2; exit 4")
+    assert "resize the pool" in qdeck.run("why", ref).stdout
+    qdeck.run("pools", "resize", "cloud:work", "--nodes", "1", "--yes")
+    assert qdeck.wait_for(ref, "failed")["exit_code"] == 4
+    assert "out of cheese" in qdeck.run("why", ref).stdout
+    service.account.job(ref.partition(":")[2]).task("main").view["stats"].update(
+        userCPUTime="PT2S", kernelCPUTime="PT0S"
+    )
+    assert '"cpu_time": 2' in qdeck.run("usage", ref, "--json").stdout
+    qdeck.run("refresh", "cloud")
+    assert "fits now" in qdeck.run("where", "--slots", "2", "--", "true").stdout.lower()
+    assert "no node has 3 slots" in qdeck.run("where", "--slots", "3", "--", "true", status=None).stdout.lower()
+    assert "free" in qdeck.run("doctor", "cloud").stdout

@@ -3,10 +3,11 @@
 import json
 import logging
 import os
+import socket
 
 import pytest
 
-from qdeck_store.errors import NeedsLogin, Refused, UsageError
+from qdeck_store.errors import NeedsLogin, NotConnected, Refused, UsageError
 from tests.backends.azure_batch.driver import make_backend, table
 from tests.backends.azure_batch.standin import StandIn
 from tests.backends.azure_batch.standin.state import new_key
@@ -86,6 +87,17 @@ async def test_a_service_principal_opens_the_account_and_the_shares_files(secure
     await cloud.backend.survey()
     (cloud.origin / "data").write_text("by token")
     assert await cloud.run("cat", "data", upload="data") == "by token"
+
+
+async def test_being_offline_is_not_taken_for_a_wrong_secret(secure, connect, monkeypatch):
+    monkeypatch.setenv("TEST_SECRET", secure.account.client_secret)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        entra = {"tenant_id": "t", "client_id": "c", "authority": f"https://127.0.0.1:{deaf.getsockname()[1]}"}
+        cloud = connect(table(secure, ca_file=str(secure.ca_file), client_secret_env="TEST_SECRET", **entra))
+        with pytest.raises(NotConnected) as failure:
+            await cloud.listing()
+    assert not isinstance(failure.value, NeedsLogin)
 
 
 async def test_the_azure_clis_sign_in_is_used(secure, connect, tmp_path, monkeypatch):

@@ -39,6 +39,14 @@ async def test_names_that_the_share_would_change_are_refused(cloud, names):
         await cloud.plan("true", upload="data")
 
 
+async def test_a_loop_of_links_is_refused(cloud):
+    (cloud.origin / "data").mkdir()
+    for name in "ab":
+        (cloud.origin / "data" / name).symlink_to(".")
+    with pytest.raises(UsageError, match="link to a folder that holds it"):
+        await cloud.plan("true", upload="data")
+
+
 async def test_logs_are_read_by_ranges_and_outlive_their_node_and_job(cloud, service):
     job = await cloud.submit("sh", "-c", r"printf '01234\377789'; echo oops >&2", hold=True)
     with pytest.raises(Refused, match="has not started"):

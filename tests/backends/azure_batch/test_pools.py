@@ -39,6 +39,7 @@ async def test_a_resize_during_a_resize_is_refused_and_the_first_can_be_stopped(
     pool = await cloud.pool("work")
     assert (pool.nodes, pool.target_nodes) == (0, 2)
     assert "stopped" in pool.warnings[0]
+    assert pool.alerts == ()
     with pytest.raises(Refused, match="no resize to stop"):
         await cloud.operate("stop-resize", "work")
 
@@ -56,6 +57,7 @@ async def test_quotas_show_their_cause(cloud, service):
     pool = await cloud.settled("work")
     assert (pool.nodes, pool.target_nodes) == (1, 3)
     assert "AccountCoreQuotaReached" in pool.warnings[0]
+    assert pool.alerts == (("pool-failed", pool.warnings[0]),)
     with pytest.raises(Refused, match="PoolQuotaReached"):
         await cloud.operate("create", "second")
 
