@@ -1,4 +1,4 @@
-"""The daemon's process: `python -m qdeck_daemon CONFIG STATE [--detach]`."""
+"""The daemon's process: `python -m qdeck_daemon CONFIG STATE [SHARED] [--detach]`."""
 
 import asyncio
 import fcntl
@@ -18,9 +18,9 @@ from qdeck_store.units import MIB
 log = logging.getLogger("qdeck_daemon")
 
 
-def main(config: str, state: str, *flags: str) -> int:
-    paths = Paths(Path(config), Path(state))
-    detach = "--detach" in flags
+def main(*words: str) -> int:
+    paths = Paths(*(Path(word) for word in words if word != "--detach"))
+    detach = "--detach" in words
     # Leave the launcher a child that has already ended, and no terminal to be hung up on.
     if detach and os.fork():
         return 0

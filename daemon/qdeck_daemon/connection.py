@@ -78,7 +78,8 @@ class Connection:
 
 def daemon_argv(paths: Paths) -> list[str]:
     # -P keeps the caller's folder off the import path.
-    return [sys.executable, "-P", "-m", "qdeck_daemon", str(paths.config), str(paths.state)]
+    places = [str(path) for path in (paths.config, paths.state, paths.shared) if path]
+    return [sys.executable, "-P", "-m", "qdeck_daemon", *places]
 
 
 def connect(paths: Paths) -> Connection:

@@ -44,6 +44,8 @@ class Fleet:
         self.config = Config()
         self.config_error: str | None = None
         self.workers: dict[str, Worker] = {}
+        # Set while a daemon on another login node looks after the same home.
+        self.first_daemon_host: str | None = None
         self._signature: str | None = None
         self._loading = asyncio.Lock()
 

@@ -12,12 +12,14 @@ from qdeck_daemon import failures, wire
 from qdeck_daemon.alerting.alerter import Alerter
 from qdeck_daemon.alerting.outbox import prune_alerts
 from qdeck_daemon.fleet import Fleet
+from qdeck_daemon.home_keeper import HomeKeeper
 from qdeck_daemon.server.server import serve
 from qdeck_daemon.server.services import Services
 from qdeck_store.errors import UsageError
 from qdeck_store.paths import Paths, make_private
 from qdeck_store.reader import Reader
 from qdeck_store.writing import clusters, jobs
+from qdeck_store.writing.shared_home import SharedHome
 from qdeck_store.writing.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,9 @@ _ALERT_LIFETIME = 2 * 86400
 
 async def run_daemon(paths: Paths, ready: Callable[[], None], holds_lock: Callable[[], bool]) -> None:
     async with AsyncExitStack() as stack:
+        home = SharedHome(paths, paths.shared) if paths.shared else None
+        if home:
+            home.prepare()
         writer = await Writer.open(paths.store)
         stack.push_async_callback(writer.close)
         fleet = Fleet(writer, stack.enter_context(closing(Reader(paths))))
@@ -41,6 +46,11 @@ async def run_daemon(paths: Paths, ready: Callable[[], None], holds_lock: Callab
         if writer.set_aside:
             async with writer.transaction() as db:
                 await db.set_meta("set_aside", str(writer.set_aside))
+        if home:
+            keeper = HomeKeeper(services, home)
+            await keeper.check_in()
+            stack.push_async_callback(keeper.leave)
+            stack.callback(asyncio.create_task(keeper.run()).cancel)
         await fleet.follow_config()
         if fleet.config_error:
             raise UsageError(fleet.config_error)

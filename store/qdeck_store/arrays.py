@@ -13,7 +13,7 @@ _RUN = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::(\d{1,10}))?)?", re.ASCII)
 def parse_runs(text: str) -> list[range]:
     """The ranges in `1-9:2,12`."""
     runs = []
-    for part in "".join(text.replace("–", "-").split()).split(","):
+    for part in re.sub(r"\s*([-:,])\s*", r"\1", " ".join(text.replace("–", "-").split())).split(","):
         match = _RUN.fullmatch(part)
         if not match:
             raise UsageError(f"{text!r} is not a list of tasks; write it like 1-50, 1-99:2 or 3,7,9.")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,7 @@ def add_clusters(path: Path, tables: Mapping[str, Mapping[str, Any]]) -> None:
         if name in existing:
             raise UsageError(f"A cluster named {name!r} is already in {path}.")
         parse_cluster(name, table, path.parent)
-        clusters = document.setdefault(_spelling(document, "clusters"), tomlkit.table(is_super_table=True))
-        clusters[name] = _filled(table)
+        document = _with_cluster(document, name, _filled(table))
     parse_config(document.unwrap(), path.parent)
     _save(path, document)
 
@@ -55,6 +55,19 @@ def save_job_file(path: Path, values: Mapping[str, Any]) -> None:
         elif document.get(spelling) != filled[key]:
             document[spelling] = filled[key]
     _save(path, document)
+
+
+def _with_cluster(document: tomlkit.TOMLDocument, name: str, table: dict[str, Any]) -> tomlkit.TOMLDocument:
+    """At the file's end where TOML allows, as tomlkit would part the next table from its comment."""
+    key = _spelling(document, "clusters")
+    text = f"{tomlkit.dumps(document).rstrip()}\n\n{tomlkit.dumps({key: {name: table}})}".lstrip()
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        clusters: Any = document[key]
+        clusters[name] = table
+        return document
+    return tomlkit.parse(text)
 
 
 def _closing_comments(table: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qdeck_store.errors import StoreError
+from qdeck_store.mounts import is_on_network
 
 _MAX_SOCKET_PATH = 100
 
@@ -16,6 +17,9 @@ _MAX_SOCKET_PATH = 100
 class Paths:
     config: Path
     state: Path
+    # Where the state would be if the home weren't on a network file system, which breaks WAL and sockets.
+    # It holds what must outlast this machine's disk, and what other login nodes need to see.
+    shared: Path | None = None
 
     @classmethod
     def under(cls, home: Path) -> "Paths":
@@ -25,10 +29,15 @@ class Paths:
     def current(cls) -> "Paths":
         """The folder that QDECK_HOME names, or the platform's usual ones."""
         if home := os.environ.get("QDECK_HOME"):
-            return cls.under(Path(home).expanduser().resolve())
-        import platformdirs
+            usual = cls.under(Path(home).expanduser().resolve())
+        else:
+            import platformdirs
 
-        return cls(platformdirs.user_config_path("qdeck") / "config.toml", platformdirs.user_state_path("qdeck"))
+            usual = cls(platformdirs.user_config_path("qdeck") / "config.toml", platformdirs.user_state_path("qdeck"))
+        if not (local := os.environ.get("QDECK_LOCAL_DIR")) and not is_on_network(usual.state):
+            return usual
+        state = Path(local or "/var/tmp").expanduser().resolve() / _private_name(usual.state.resolve())
+        return cls(usual.config, state, usual.state)
 
     @property
     def store(self) -> Path:
@@ -48,7 +57,7 @@ class Paths:
         path = self.state / "daemon.sock"
         if len(bytes(path)) <= _MAX_SOCKET_PATH:
             return path
-        return Path(f"/tmp/qdeck-{os.getuid()}-{zlib.crc32(bytes(path)):08x}") / "daemon.sock"
+        return Path("/tmp", _private_name(path), "daemon.sock")
 
     def cluster_state(self, cluster: str) -> Path:
         """A folder for one backend's own files."""
@@ -71,6 +80,10 @@ class Paths:
         return False
 
 
+def _private_name(path: Path) -> str:
+    return f"qdeck-{os.getuid()}-{zlib.crc32(bytes(path)):08x}"
+
+
 def make_private(folder: Path) -> None:
     """Create a folder that only this user can enter, refusing one that someone else put there."""
     try:
@@ -84,4 +97,4 @@ def make_private(folder: Path) -> None:
 
 def check_owner(folder: Path) -> None:
     if {folder.lstat().st_uid, folder.stat().st_uid} != {os.getuid()}:
-        raise StoreError(f"{folder} belongs to another user; remove it, or set QDECK_HOME.")
+        raise StoreError(f"{folder} belongs to another user; remove it, or set QDECK_LOCAL_DIR.")

@@ -61,7 +61,9 @@ def _failed_tasks(worker: Worker, job: Job) -> list[Job]:
 
 
 def _again(worker: Worker, spec: JobSpec, job: Job, parts: Sequence[Job], change: Resize) -> JobSpec:
-    if task_ids := [part.task_id for part in parts if part.task_id is not None]:
+    task_ids = [part.task_id for part in parts if part.task_id is not None]
+    # Some schedulers give even a plain job a task.
+    if task_ids and (spec.array or spec.native):
         if not all(map(str.isdecimal, task_ids)):
             raise Refused(f"The tasks of {job.ref} have no numbers to run them again by.")
         spec = replace(spec, array=format_tasks(map(int, task_ids)))

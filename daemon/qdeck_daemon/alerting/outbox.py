@@ -31,7 +31,8 @@ class Outbox:
         query = "INSERT INTO alerts (at, event, summary, refs, cluster) VALUES (?, ?, ?, ?, ?)"
         await db.run(query, time.time(), event, printable(summary), json.dumps(refs[:_MOST_REFS]), cluster)
         ((alert_id,),) = await db.run("SELECT last_insert_rowid()")
-        keys = targets_of(rule for rule in self._fleet.config.alerts if rule.wants(event, cluster))
+        rules = () if self._fleet.first_daemon_host else self._fleet.config.alerts
+        keys = targets_of(rule for rule in rules if rule.wants(event, cluster))
         query = "INSERT INTO deliveries (alert_id, target, status, tries, due_at) VALUES (?, ?, 'due', 0, 0)"
         await db.run_many(query, [(alert_id, key) for key in keys])
         db.after_commit += [self.filled.set, lambda: self._fleet.hub.notify(["alerts"])]

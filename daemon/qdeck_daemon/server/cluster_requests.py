@@ -35,6 +35,7 @@ async def status(services: Services, request: Request) -> dict[str, Any]:
         "started_at": services.started_at,
         "clusters": list(fleet.workers),
         "shells": services.open_shells,
+        "first_daemon_host": fleet.first_daemon_host,
         "config_error": fleet.config_error,
     }
 

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -27,12 +28,15 @@ _VERSIONLESS = ("status", "stop")
 
 async def serve(services: Services, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     request = Request(reader, writer)
+    services.open_requests += 1
     try:
         reply = await _reply(services, request)
         if reply is not None:
             with suppress(OSError):
                 await request.send(reply)
     finally:
+        services.open_requests -= 1
+        services.last_request_at = time.monotonic()
         writer.close()
 
 

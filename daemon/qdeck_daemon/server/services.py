@@ -15,3 +15,8 @@ class Services:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     started_at: float = field(default_factory=time.time)
     open_shells: int = 0
+    open_requests: int = 0
+    last_request_at: float = field(default_factory=time.monotonic)
+
+    def idle_for(self) -> float:
+        return 0 if self.open_requests else time.monotonic() - self.last_request_at

@@ -14,6 +14,7 @@ from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec
 from qdeck_store.writing import jobs
 from qdeck_store.writing.jobs import Unanswered
+from qdeck_store.writing.shared_home import SharedHome
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ class Submissions:
         self._link = link
         self._in_flight: set[str] = set()
         self._searches: Counter[str] = Counter()
+        paths = link.reader.paths
+        self._home = SharedHome(paths, paths.shared) if paths.shared else None
 
     async def send(self, backend: Submits, plan: Plan, receipt: str | None, recorded: JobSpec) -> Job:
         sent = Unanswered(plan.tag, time.time(), receipt)
@@ -35,6 +38,11 @@ class Submissions:
         try:
             async with self._link.writer.transaction(durable=True) as db:
                 await jobs.begin_submission(db, self._link.name, sent, recorded)
+            try:
+                await self._note_at_home(sent, recorded)
+            except StoreError as error:
+                await self._close(sent, "refused", str(error))
+                raise
             try:
                 if not (made := await backend.send(plan, receipt)):
                     raise BadReply("The reply names no job.")
@@ -73,6 +81,12 @@ class Submissions:
             await self._close(sent, "lost", "The cluster has no trace of it.")
             log.warning("%s: the submit tagged %s never arrived", self._link.name, sent.tag)
 
+    async def _note_at_home(self, sent: Unanswered, spec: JobSpec) -> None:
+        """A login node's own disk may be wiped, and the next login may be to another."""
+        if self._home:
+            facts = {"cluster": self._link.name, "created_at": sent.created_at, "receipt": sent.receipt}
+            await asyncio.to_thread(self._home.note_submit, sent.tag, facts | {"spec": spec.to_dict()})
+
     async def _search_at_once(self, backend: Submits, sent: Unanswered, cause: QdeckError) -> list[Job]:
         for delay in _PROMPT_SEARCHES:
             await asyncio.sleep(delay)
@@ -101,4 +115,6 @@ class Submissions:
     async def _close(self, sent: Unanswered, status: str, error: str) -> None:
         async with self._link.writer.transaction() as db:
             await jobs.settle_submission(db, sent.tag, status, None, error)
+        if self._home:
+            await asyncio.to_thread(self._home.withdraw_submit, sent.tag)
         self._searches.pop(sent.tag, None)

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from qdeck_store.errors import QdeckError, StoreError, UsageError
+from qdeck_store.errors import QdeckError, StoreError, UsageError, suggestion
 from qdeck_tui.commands.output import warn
 
 # Each section of the help, with its commands and the modules that hold them.
@@ -43,9 +43,11 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _MODULES and ctx.resilient_parsing:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name.replace("-", "_"))
+        if cmd_name not in _MODULES:
+            raise click.UsageError(f"There is no command {cmd_name!r}{suggestion(cmd_name, _MODULES)}", ctx)
+        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

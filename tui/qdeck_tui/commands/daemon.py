@@ -62,6 +62,8 @@ def status(context: click.Context, as_json: bool) -> None:
         )
         if running and running.get("config_error"):
             say(f"It keeps its last good config: {running['config_error']}")
+        if running and (other := running.get("first_daemon_host")):
+            say(f"One on {other} came first and sends the alerts; this one stops when it is no longer used.")
         for key, path in files.items():
             say(f"  {key:<7}{path}")
     context.exit(0 if running else 1)

@@ -1,0 +1,64 @@
+"""Looking after a network home, which daemons on several login nodes may share.
+
+The first daemon makes the backups and delivers the alerts. A later one serves its own node's windows, and stops once
+they have closed, so that the scheduler isn't polled twice for nobody.
+"""
+
+import asyncio
+import logging
+import time
+
+from qdeck_daemon.failures import as_qdeck_error
+from qdeck_daemon.server.services import Services
+from qdeck_store.spec import JobSpec
+from qdeck_store.writing import jobs
+from qdeck_store.writing.shared_home import HEARTBEAT, SharedHome
+
+log = logging.getLogger(__name__)
+
+_BACKUP_INTERVAL = 3600
+_GUEST_PATIENCE = 600
+
+
+class HomeKeeper:
+    def __init__(self, services: Services, home: SharedHome) -> None:
+        self._services = services
+        self._fleet = services.fleet
+        self._home = home
+        self._backup_due = time.monotonic() + HEARTBEAT
+
+    async def check_in(self) -> None:
+        try:
+            other = await asyncio.to_thread(self._home.claim)
+            if other != self._fleet.first_daemon_host:
+                log.info("A daemon on %s looks after this home", other or "this machine")
+            self._fleet.first_daemon_host = other
+            await self._take_up_submits()
+            if other and self._services.idle_for() > _GUEST_PATIENCE:
+                self._services.stopping.set()
+            if not other and time.monotonic() > self._backup_due:
+                self._backup_due = time.monotonic() + _BACKUP_INTERVAL
+                await asyncio.to_thread(self._home.back_up)
+        except OSError as error:
+            log.warning("The home folder: %s", error)
+        except Exception as error:
+            log.warning("The home folder: %s", as_qdeck_error(error, self._fleet.writer))
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT)
+            await self.check_in()
+
+    async def leave(self) -> None:
+        if not self._fleet.writer.damaged.is_set():
+            self._backup_due = 0
+            await self.check_in()
+        await asyncio.to_thread(self._home.release)
+
+    async def _take_up_submits(self) -> None:
+        """Those sent from another node, or since the backup, are then looked for like any whose reply was lost."""
+        for tag, note in (await asyncio.to_thread(self._home.noted_submits)).items():
+            async with self._fleet.writer.transaction() as db:
+                if not await db.run("SELECT 1 FROM submissions WHERE tag = ?", tag):
+                    sent = jobs.Unanswered(tag, note["created_at"], note["receipt"])
+                    await jobs.begin_submission(db, note["cluster"], sent, JobSpec.from_dict(note["spec"]))

@@ -1,0 +1,106 @@
+"""Logs, history, placement and alerts, on real local jobs."""
+
+import csv
+import io
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qdeck_tui.log_text import clean_lines, without_colours
+
+
+def cleaned(*chunks, keep_colours=True):
+    return "".join(line for lines in clean_lines(chunks, keep_colours=keep_colours) for line in lines)
+
+
+def test_colours_stay_bars_collapse_and_the_rest_goes():
+    log = b"\x1b[31mred\x1b[0m\r\n10%\r50%\r100%\n\x1b]52;c;aGk=\x07\x1b[2Jcaf\xc3\xa9\x08"
+    assert cleaned(log) == "\x1b[31mred\x1b[0m\n100%\ncafé"
+    assert cleaned(*(bytes([byte]) for byte in log), keep_colours=False) == "red\n100%\ncafé"
+
+
+@given(st.lists(st.sampled_from([*"\x1b[]0;1m\r\n\x07\x9b\\Pa", "\x1b[1m"])))
+def test_no_control_but_colour_gets_through(parts):
+    assert without_colours(cleaned("".join(parts).encode())).replace("\n", "").isprintable()
+
+
+def test_logs_follow_tail_and_search(qdeck):
+    ref = qdeck.submit("local", "--", "sh", "-c", "seq 300000; sleep 1; echo last; echo oops >&2")
+    followed = qdeck.run("logs", "--follow", ref).stdout
+    assert followed == "".join(f"{number}\n" for number in range(1, 300001)) + "last\n"
+    assert qdeck.run("logs", "-n", "2", ref).stdout == "300000\nlast\n"
+    assert qdeck.run("logs", "-n", "200001", ref).stdout.startswith("100001\n")
+    assert qdeck.json("logs", "--grep", "LAST", ref) == [{"line": "last"}]
+    assert qdeck.run("logs", "--stderr", ref).stdout == "oops\n"
+
+
+def test_failures_are_grouped_and_rerun(qdeck):
+    script = 'case $QDECK_TASK_ID in 1) ;; 2) kill -SEGV $$ ;; *) echo "bad input" >&2; exit 3 ;; esac'
+    ref = qdeck.submit("local", "--array", "1-4", "--", "sh", "-c", script)
+    qdeck.run("wait", ref, status=1)
+    answer = qdeck.json("why", ref)
+    assert answer["summary"] == "3 of 4 tasks failed."
+    assert [(group["summary"], group["task_ids"]) for group in answer["failures"]] == [
+        ("Exit code 3.", "3-4"),
+        ("Killed by signal 11 (segmentation fault).", "2"),
+    ]
+    assert qdeck.json("why", f"{ref}_3")["stderr"] == "bad input\n"
+
+
+def test_history_works_offline_and_names_cannot_become_formulas(qdeck):
+    names = ["=HYPERLINK(1)", "@sum", "a;=1", "plain"]
+    qdeck.run("wait", *(qdeck.submit("local", f"--name={name}", "--", "true") for name in names))
+    qdeck.run("daemon", "stop")
+    exported = csv.DictReader(io.StringIO(qdeck.run("history", "--csv").stdout))
+    assert {row["name"] for row in exported} == {"'=HYPERLINK(1)", "'@sum", "a;'=1", "plain"}
+    assert [job["name"] for job in qdeck.json("history", "state:succeeded", "pla")] == ["plain"]
+    qdeck.run("daemon", "status", status=1)
+
+
+def test_history_is_kept_for_as_long_as_the_config_says(qdeck, wait_until):
+    live = qdeck.submit("local", "--hold", "--", "true")
+    qdeck.run("wait", qdeck.submit("local", "--array", "1-2", "--", "true"))
+    qdeck.run("daemon", "stop")
+    qdeck.configure({"keep_history": "1s"}, local={"scheduler": "local"})
+    qdeck.run("daemon", "start")
+    wait_until(lambda: [job["ref"] for job in qdeck.json("jobs", "--all", "--tasks")] == [live])
+
+
+def test_where_ranks_the_queues(qdeck):
+    qdeck.configure(
+        **{name: {"scheduler": "local", "slots": n} for name, n in (("small", 1), ("busy", 4), ("free", 4))}
+    )
+    qdeck.wait_for(qdeck.submit("busy", "--slots", "3", "--", "sleep", "300"), "running")
+    qdeck.run("refresh")
+    ranking = qdeck.json("where", "--slots", "2")
+    assert [(each["cluster"], each["fit"]) for each in ranking] == [
+        ("free", "fits now"),
+        ("busy", "would wait"),
+        ("small", "never"),
+    ]
+    assert ranking[2]["why"] == "No node has 2 slots."
+    assert qdeck.run("where", "--memory", "100T", status=1).stdout.count("No node has 100T of memory.") == 3
+
+
+def test_an_alert_reaches_its_command_once_across_a_restart(qdeck, wait_until):
+    received = qdeck.cwd / "alerts"
+    rule = {"on": ["failed"], "command": f"cat >> {received}"}
+    qdeck.configure({"alerts": [rule]}, local={"scheduler": "local"})
+    refs = []
+    for count in (1, 2):
+        refs.append(qdeck.submit("local", "--name", "$(boom)", "--", "false"))
+        qdeck.run("wait", refs[-1], status=1)
+        qdeck.run("daemon", "stop")
+        qdeck.run("daemon", "start")
+        wait_until(lambda count=count: received.exists() and received.read_text().count("\n") >= count)
+    alerts = [json.loads(line) for line in received.read_text().splitlines()]
+    assert [(alert["event"], alert["refs"]) for alert in alerts] == [("failed", [ref]) for ref in refs]
+    assert alerts[0]["summary"] == f"{refs[0]} ($(boom)) failed: Exit code 1."
+    assert alerts[0]["at"].endswith("Z")
+
+
+def test_doctor_runs_jobs(qdeck):
+    checks = {check["name"]: check["ok"] for check in qdeck.json("doctor", "local", "--run-jobs")}
+    assert checks.keys() >= {"store", "listing", "independent job", "array job", "communicating job"}
+    assert all(checks.values())

@@ -1,0 +1,71 @@
+"""The daemon's parts, in this process, on a scripted scheduler."""
+
+from collections import defaultdict
+
+import pytest
+
+from qdeck_daemon.actions import read_back
+from qdeck_daemon.fleet import Fleet
+from qdeck_daemon.tracking import link
+from qdeck_daemon.tracking.follower import Follower
+from qdeck_store.paths import Paths, make_private
+from qdeck_store.reader import Reader
+from qdeck_store.states import State
+from qdeck_store.writing.writer import Writer
+from tests.daemon.scripted import Scheduler, ScriptedBackend
+
+CONFIG = '[clusters.hpc]\nscheduler = "slurm"\npoll = "1h"\n'
+
+
+class Rig:
+    """It polls only when told to."""
+
+    def __init__(self, paths):
+        self.paths = paths
+        self.scheduler = ScriptedBackend.schedulers["hpc"]
+
+    async def start(self, config=None):
+        if config:
+            self.paths.config.write_text(config)
+        self.writer = await Writer.open(self.paths.store)
+        self.reader = Reader(self.paths)
+        self.fleet = Fleet(self.writer, self.reader)
+        await self.fleet.follow_config()
+        await self.worker.poller.first_try()
+
+    async def stop(self):
+        await self.fleet.close()
+        await self.writer.close()
+        self.reader.close()
+
+    async def restart(self, config=None):
+        await self.stop()
+        await self.start(config)
+
+    @property
+    def worker(self):
+        return self.fleet.worker("hpc")
+
+    async def poll(self):
+        return await self.worker.poller.refresh()
+
+    def job(self, job_id):
+        return self.reader.find(f"hpc:{job_id}")
+
+    def states(self):
+        return [(job.id, job.state) for job in self.reader.jobs(states=list(State), unfold=True)]
+
+
+@pytest.fixture
+async def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(link, "backend_class", lambda _: ScriptedBackend)
+    monkeypatch.setattr(ScriptedBackend, "schedulers", defaultdict(Scheduler))
+    monkeypatch.setattr(Paths, "daemon_is_running", lambda _: True)
+    monkeypatch.setattr(Follower, "follow", lambda *_: None)
+    monkeypatch.setattr(read_back.read_back, "__defaults__", ((0, 0),))
+    paths = Paths.under(tmp_path)
+    make_private(paths.state)
+    rig = Rig(paths)
+    await rig.start(CONFIG)
+    yield rig
+    await rig.stop()

@@ -1,0 +1,132 @@
+"""What raises an alert, and that each is delivered once."""
+
+import json
+import time
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+
+from qdeck_daemon.alerting import job_events, outbox
+from qdeck_daemon.alerting.conditions import check_memory, raise_condition_alerts
+from qdeck_daemon.alerting.job_events import raise_job_alerts
+from qdeck_daemon.alerting.outbox import Outbox
+from qdeck_daemon.alerting.targets import desktop_command
+from qdeck_store.alerts import Alert, delivery_errors, recent_alerts
+from qdeck_store.errors import NeedsLogin, Unreachable
+from qdeck_store.records import Job, Pool, Scratch
+from qdeck_store.states import State
+from tests.daemon.conftest import CONFIG
+
+
+@pytest.fixture(autouse=True)
+def _no_holding(monkeypatch):
+    monkeypatch.setattr(job_events, "QUIET", 0)
+    monkeypatch.setattr(outbox, "_FIRST_RETRY", 0)
+
+
+async def alerts_after_a_poll(rig):
+    known = len(recent_alerts(rig.reader))
+    await rig.poll()
+    box = Outbox(rig.fleet)
+    async with rig.writer.transaction() as db:
+        await raise_job_alerts(db, box)
+        await raise_condition_alerts(db, box, rig.worker.link)
+    return [(alert.event, alert.summary) for alert in recent_alerts(rig.reader)[known:]]
+
+
+async def test_an_array_gives_one_start_and_one_end(rig):
+    tasks = [Job(f"7_{number}", State.PENDING, "sweep", parent_id="7", task_id=str(number)) for number in range(1000)]
+    rig.scheduler.put(*tasks)
+    raised = []
+    for wave in (tasks[:400], tasks[400:]):
+        rig.scheduler.put(*(task._replace(state=State.RUNNING) for task in wave))
+        raised += await alerts_after_a_poll(rig)
+        for task in wave:
+            rig.scheduler.finish(task.id, State.FAILED, exit_code=1)
+        raised += await alerts_after_a_poll(rig)
+    assert raised == [("started", "hpc:7 (sweep) started."), ("failed", "hpc:7 (sweep) failed: 1,000 failed.")]
+
+
+async def test_a_burst_is_one_digest_and_holds_back_the_next(rig):
+    rig.scheduler.put(*(Job(str(number), State.FAILED) for number in range(30)))
+    assert await alerts_after_a_poll(rig) == [("failed", "30 jobs failed: hpc:0, hpc:1, hpc:2 and 27 more.")]
+    rig.scheduler.put(Job("30", State.FAILED))
+    assert await alerts_after_a_poll(rig) == []
+    async with rig.writer.transaction() as db:
+        await db.run("UPDATE state_changes SET at = at - 61")
+    assert [event for event, _ in await alerts_after_a_poll(rig)] == ["failed"]
+
+
+async def test_none_for_old_history_an_outage_a_restart_or_other_users(rig):
+    rig.scheduler.put(Job("1", State.FAILED, submitted_at=1), Job("2", State.RUNNING))
+    await rig.stop()
+    rig.paths.store.unlink()
+    await rig.start()
+    rig.scheduler.put(Job("3", State.FAILED, user="other"))
+    assert await alerts_after_a_poll(rig) == []
+    rig.scheduler.faults["list"] = Unreachable("down")
+    assert await alerts_after_a_poll(rig) == []
+    rig.scheduler.faults.clear()
+    rig.scheduler.finish("2", State.SUCCEEDED)
+    await rig.restart()
+    assert await alerts_after_a_poll(rig) == [("succeeded", "hpc:2 succeeded.")]
+    await rig.restart()
+    assert await alerts_after_a_poll(rig) == []
+
+
+async def test_a_condition_alerts_as_it_begins_and_again_only_after_clearing(rig):
+    raised = []
+    for used in (50, 95, 89, 96, 50, 91):
+        rig.scheduler.scratch = [Scratch("n1", "/scratch", 100, used, 100 - used)]
+        raised += [summary for _, summary in await alerts_after_a_poll(rig)]
+    assert raised == [f"/scratch on hpc:n1 has used {used}% of its space." for used in (95, 91)]
+
+
+async def test_limits_pools_and_logins(rig):
+    rig.scheduler.put(Job("1", State.RUNNING, memory=1000, time_limit=3600, started_at=time.time() - 3400))
+    rig.scheduler.pools = [Pool("p", "steady", alerts=(("pool-idle", "2 nodes are idle."),))]
+    assert {event for event, _ in await alerts_after_a_poll(rig)} == {"started", "near-limit", "pool-idle"}
+    rig.scheduler.peak_memory = 950
+    for turn in range(2):
+        await check_memory(rig.worker.link, Outbox(rig.fleet), turn)
+        assert await alerts_after_a_poll(rig) == []
+    assert sum("memory limit" in alert.summary for alert in recent_alerts(rig.reader)) == 1
+    rig.scheduler.faults["list"] = NeedsLogin("Password needed.")
+    assert [event for event, _ in await alerts_after_a_poll(rig)] == ["needs-login"]
+    await rig.restart()
+    assert await alerts_after_a_poll(rig) == []
+
+
+async def test_webhooks_are_retried_until_they_arrive_and_their_address_stays_secret(rig, caplog):
+    received, statuses = [], [503, 503]
+
+    async def receive(request):
+        status = statuses.pop() if statuses else 200
+        if status == 200:
+            received.append((request.match_info["kind"], await request.text()))
+        return web.Response(status=status)
+
+    app = web.Application()
+    app.router.add_post("/{kind}/s3cret", receive)
+    async with Server(app, host="127.0.0.1") as server:
+        rule = '[[alerts]]\non = "failed"\nwebhook = "{}"\nformat = "{}"\n'
+        await rig.restart(CONFIG + "".join(rule.format(server.make_url(f"/{k}/s3cret"), k) for k in ("slack", "ntfy")))
+        rig.scheduler.put(Job("1", State.FAILED, "<!channel>", exit_code=3))
+        await alerts_after_a_poll(rig)
+        await Outbox(rig.fleet).deliver()
+        assert delivery_errors(rig.reader) == {1: "The webhook answered with status 503."}
+        for _ in range(2):
+            await rig.restart()
+            await Outbox(rig.fleet).deliver()
+    (_, ntfy), (_, slack) = sorted(received)
+    assert ntfy == "hpc:1 (<!channel>) failed: Exit code 3."
+    assert json.loads(slack)["text"] == "hpc:1 (&lt;!channel&gt;) failed: Exit code 3."
+    logged = "".join(record.getMessage() for record in caplog.records if record.name.startswith("qdeck"))
+    assert "s3cret" not in logged + "".join(rig.reader.db.iterdump())
+
+
+def test_a_desktop_notice_is_text():
+    alert = Alert(1, 0, "failed", '-x <b>\\n"', (), "hpc")
+    assert desktop_command(alert, "linux")[-3:] == ["--", "qdeck: failed", '-x &lt;b&gt;\\\\n"']
+    assert desktop_command(alert, "darwin")[-1] == alert.summary

@@ -1,0 +1,124 @@
+"""Reading and editing the config."""
+
+import pytest
+
+from qdeck_store import config_edit
+from qdeck_store.alert_rules import Event
+from qdeck_store.config import load_config
+from qdeck_store.errors import UsageError
+from qdeck_store.text import MAX_FILE_SIZE
+
+CLEAN = """\
+# My clusters
+[clusters.brain]
+scheduler = "gridengine"  # the old one
+host = "brain"
+scratch = ["/scratch"]
+poll = "45s"
+
+# The GPU machine
+[clusters.hpc]
+scheduler = "slurm"
+idle_poll = "10s"
+
+# Tell me
+[[alerts]]
+on = ["failed", "near-limit"]
+command = "mail-me"
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "config.toml"
+
+
+def load(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_config(path)
+
+
+def test_values_and_defaults(path):
+    config = load(path, CLEAN)
+    brain, hpc = config.clusters.values()
+    assert (brain.scheduler, brain.host, brain.scratch, brain.poll) == ("gridengine", "brain", ("/scratch",), 45)
+    assert (brain.idle_poll, brain.timeout, brain.users, brain.read_only) == (120, 60, "me", False)
+    assert hpc.idle_poll == hpc.poll == 30
+    assert config.alerts[0].on == {Event.FAILED, Event.NEAR_LIMIT}
+    assert config.alerts[0].command == ("sh", "-c", "mail-me")
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("My", "Zoë's").encode("latin-1"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("scheduler", "Scheduler").replace("idle_poll", "IDLE-POLL").replace("[clusters", "[Clusters"),
+        CLEAN.replace("gridengine", "SGE").replace("slurm", " Slurm "),
+        CLEAN.replace("gridengine", "Grid Engine").replace("near-limit", "Near Limit"),
+        CLEAN.replace('["/scratch"]', '"/scratch"').replace('"45s"', "45"),
+        CLEAN.replace("[[alerts]]", "[alerts]"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_the_same(path, variant):
+    assert load(path, variant) == load(path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (CLEAN.replace("gridengine", "gridengin"), r"\[clusters.brain\] scheduler: .*did you mean 'gridengine'"),
+        (CLEAN.replace('"45s"', "45s"), "line 6.*in straight quotes"),
+        (CLEAN.replace('"45s"', '"1:30"'), "poll: .*ambiguous"),
+        (CLEAN.replace('"45s"', "0"), "poll: must be at least"),
+        (CLEAN.replace('host = "brain"', 'host = "-oProxyCommand=x"'), "is not a host"),
+        (CLEAN.replace('host = "brain"', 'host = "a"\nHost = "b"'), "given twice"),
+        (CLEAN.replace("clusters.hpc", 'clusters."a:b"'), "letters, digits"),
+        (CLEAN.replace("clusters.hpc", "cluster.hpc"), "did you mean 'clusters'"),
+        (CLEAN.replace('scheduler = "slurm"', ""), "scheduler is missing"),
+        (CLEAN.replace('"failed"', '"faild"'), "did you mean 'failed'"),
+        (CLEAN.replace('command = "mail-me"', ""), "say where it goes"),
+        ("a = " + "[" * 5000, "nested too deeply"),
+        ("#" * (MAX_FILE_SIZE + 1), "larger than the limit"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_a_mistake_names_the_file_and_the_cause(path, content, complaint):
+    with pytest.raises(UsageError, match=f"^{path}.*{complaint}"):
+        load(path, content)
+
+
+def test_edits_keep_comments(path):
+    path.write_text(CLEAN)
+    config_edit.add_clusters(path, {"new": {"scheduler": "local", "scratch": ("/tmp",), "host": None}})
+    config_edit.remove_cluster(path, "brain")
+    assert list(load_config(path).clusters) == ["hpc", "new"]
+    assert "# The GPU machine\n[clusters.hpc]" in path.read_text()
+    assert "# Tell me\n[[alerts]]" in path.read_text()
+    assert "# My clusters" in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'clusters = {a = {scheduler = "local"}}\n',
+        'clusters.a.scheduler = "local"\n',
+        "[clusters]\n[clusters.a]\nscheduler = 'local'",
+    ],
+)
+def test_edits_work_however_the_tables_are_spelt(path, content):
+    path.write_text(content)
+    config_edit.add_clusters(path, {"b": {"scheduler": "slurm"}})
+    assert list(load_config(path).clusters) == ["a", "b"]
+    config_edit.remove_cluster(path, "a")
+    assert list(load_config(path).clusters) == ["b"]
+
+
+def test_a_refused_edit_changes_nothing(path):
+    path.write_text(CLEAN)
+    for name, table in (("hpc", {"scheduler": "local"}), ("other", {"scheduler": "pbs"})):
+        with pytest.raises(UsageError):
+            config_edit.add_clusters(path, {name: table})
+    assert path.read_text() == CLEAN
