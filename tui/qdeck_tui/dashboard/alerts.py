@@ -1,6 +1,11 @@
 """The daemon's alerts, as they come and as a list."""
 
+import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+
+from textual.screen import Screen
 
 from qdeck_store.alerts import Alert, delivery_errors, recent_alerts
 from qdeck_store.errors import StoreError

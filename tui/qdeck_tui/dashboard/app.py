@@ -38,6 +38,7 @@ class Dashboard(App[None]):
         for theme in (look.DARK, look.LIGHT):
             self.register_theme(theme)
         settings = session.settings
+        self.keymap = settings.keys
         if settings.theme:
             check_name("theme", settings.theme, self.available_themes)
         if settings.keys or settings.columns:
@@ -51,8 +52,8 @@ class Dashboard(App[None]):
         return Home(self.session)
 
     def on_mount(self) -> None:
-        if self.session.settings.keys:
-            self.set_keymap(self.session.settings.keys)
+        if self.keymap:
+            self.set_keymap(self.keymap)
 
     def on_unmount(self) -> None:
         self.session.memory.save()

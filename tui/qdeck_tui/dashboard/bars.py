@@ -26,19 +26,19 @@ def tab_bar(tabs: Iterable[str], current: str, status: Line, width: int) -> list
     return [spread(line, status, width)]
 
 
-def cluster_strip(session: Session, width: int) -> list[Line]:
+def cluster_strip(session: Session, width: int) -> Line:
     """Every cluster if they fit; otherwise those in trouble first, and a count of the rest."""
     clusters = list(session.clusters.values())
     line = joined(map(_chip, clusters), "   ")
     if width_of(line) <= width:
-        return [line or [Span("No clusters" if session.connected else "Starting…", "dim")]]
+        return line or [Span("No clusters" if session.connected else "Starting…", "dim")]
     clusters.sort(key=lambda cluster: list(HEALTH).index(cluster.health))
     line = []
     while clusters and width_of(longer := joined([line, _chip(clusters[0])])) <= width - 20:
         line, clusters = longer, clusters[1:]
     troubled = sum(cluster.health is not Health.OK for cluster in clusters)
     rest = f"+{len(clusters)} ({troubled} not ok)" if troubled else f"+{len(clusters)} ok"
-    return [joined([line, [Span(rest, "warn" if troubled else "dim", "screen.clusters")] if clusters else []])]
+    return joined([line, [Span(rest, "warn" if troubled else "dim", "screen.clusters")] if clusters else []])
 
 
 def _chip(cluster: Cluster) -> Line:

@@ -1,21 +1,12 @@
 """Every key and column that the config can name. Importing this imports all the tabs."""
 
-from collections.abc import Iterator
-
-from textual.binding import Binding
-
 from qdeck_store.errors import UsageError
 from qdeck_tui.dashboard.home import Home
+from qdeck_tui.dashboard.keys import bindings_of
 from qdeck_tui.dashboard.logs.screen import LogScreen
 from qdeck_tui.dashboard.settings import Settings, check_name
 from qdeck_tui.dashboard.table.widget import Table
 from qdeck_tui.dashboard.views.registry import TABS, view_class
-
-
-def bindings_of(owner: type) -> Iterator[Binding]:
-    """The named bindings of a class and its bases."""
-    for each in owner.__mro__:
-        yield from (one for one in vars(each).get("BINDINGS", ()) if isinstance(one, Binding) and one.id)
 
 
 def binding_ids() -> set[str]:

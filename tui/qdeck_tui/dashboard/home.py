@@ -12,7 +12,7 @@ from qdeck_store.profile import Ability
 from qdeck_tui.dashboard import bars
 from qdeck_tui.dashboard.alerts import Alerts
 from qdeck_tui.dashboard.drawing.canvas import Canvas
-from qdeck_tui.dashboard.drawing.spans import Line, Span, joined
+from qdeck_tui.dashboard.drawing.spans import Line, Span, cropped, joined, spread, width_of
 from qdeck_tui.dashboard.keys import KeyBar, hint, key
 from qdeck_tui.dashboard.link import Link, background, in_thread
 from qdeck_tui.dashboard.session import Session, preferred
@@ -82,6 +82,12 @@ class Home(Screen[None]):
     def _linked(self, error: str | None) -> None:
         self.session.connected, self.session.link_error = error is None, error
         self.session.store.close()
+        if not error and (damaged := self.session.newly_set_aside()):
+            self.notify(
+                f"It was moved to {damaged}, and history starts afresh.",
+                title="The store was damaged",
+                severity="warning",
+            )
         self._noticed(Notice(("clusters", "alerts", self.view.TOPIC)))
 
     def _noticed(self, notice: Notice) -> None:
@@ -106,19 +112,19 @@ class Home(Screen[None]):
         self.view.tick()
 
     def _draw_strip(self, width: int) -> list[Line]:
-        login_key = hint(self, "login") if self.session.needing_login() else ""
-        return bars.cluster_strip(self.session, width) + bars.problems(self.session, login_key)
+        marked = len(self.view.table.marked)
+        notes = [self.session.activity, (f"{marked:,} marked" if marked else "", "mark bold")]
+        right = cropped(joined([Span(text, tone)] for text, tone in notes if text), 2 * width // 3)
+        health = bars.cluster_strip(self.session, width - width_of(right))
+        return [spread(health, right, width), *bars.problems(self.session, hint(self, "login"))]
 
     def _status(self) -> Line:
-        viewport, marked = self.view.viewport, len(self.view.table.marked)
-        place = f"{viewport.position:,}/{viewport.total:,}" if viewport.position and viewport.total else ""
-        parts = [self.session.activity, (f"{marked:,} marked" if marked else "", "mark"), (place, "dim")]
-        *left, right = ([Span(text, tone)] if text else [] for text, tone in parts)
-        return joined([*left, self._alerts.badge(), right])
+        position, total = self.view.viewport.position, self.view.viewport.total
+        return joined([self._alerts.badge(), [Span(f"{position:,}/{total:,}", "dim")] if position and total else []])
 
     def on_view_moved(self) -> None:
-        self._tabs.redraw()
-        self._keys.redraw()
+        for bar in (self._tabs, self._strip, self._keys):
+            bar.redraw()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if self._filter_bar and self.focused is self._filter_bar:

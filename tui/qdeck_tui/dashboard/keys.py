@@ -1,8 +1,11 @@
 """Key bindings, and the bar that offers those which apply."""
 
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from textual.binding import Binding
+from textual.dom import DOMNode
 from textual.screen import Screen
 
 from qdeck_tui.dashboard.drawing.canvas import Canvas
@@ -10,7 +13,7 @@ from qdeck_tui.dashboard.drawing.spans import Line, Span, joined, spread, width_
 
 # These stay in the bar's right corner, however narrow it is.
 _PINNED = ("help", "quit")
-_ESSENTIAL = ("login", "back", "submit", "filter", "kill", "logs")
+_ESSENTIAL = ("login", "back", "submit", "filter", "kill", "logs", "cancel")
 _NAMES = {"escape": "esc", "enter": "enter", "space": "space"}
 
 
@@ -27,10 +30,32 @@ def key_name(screen: Screen[Any], binding: Binding) -> str:
     return name.upper() if name[1:].isdigit() else name
 
 
+@cache
+def bindings_of(owner: type) -> list[Binding]:
+    """The named bindings of a class and then its bases, one for each name."""
+    named: dict[str, Binding] = {}
+    for each in owner.__mro__:
+        for binding in vars(each).get("BINDINGS", ()):
+            if isinstance(binding, Binding) and binding.id:
+                named.setdefault(binding.id, binding)
+    return list(named.values())
+
+
+def offered(screen: Screen[Any]) -> Iterator[tuple[DOMNode, Binding]]:
+    """The named bindings that apply now, in the order of their declaration, each with its main key."""
+    active = screen.active_bindings
+    for node in dict.fromkeys(each.node for each in active.values()):
+        for declared in bindings_of(type(node)):
+            own = [each.binding for each in active.values() if each.node is node and each.binding.id == declared.id]
+            if own:
+                yield node, min(own, key=lambda binding: binding.key != declared.key.partition(",")[0])
+
+
 def hint(screen: Screen[Any], name: str) -> str:
     """The key that a binding has now, for use in a sentence."""
-    bound = (each.binding for each in screen.active_bindings.values() if each.binding.id == name)
-    return next((key_name(screen, binding) for binding in bound), "^p")
+    keys = getattr(screen.app, "keymap", {}).get(name)
+    declared = next(each for each in bindings_of(type(screen)) if each.id == name)
+    return key_name(screen, declared.with_key((keys or declared.key).partition(",")[0].strip()))
 
 
 class KeyBar(Canvas):
@@ -42,17 +67,16 @@ class KeyBar(Canvas):
 
     def _offer(self, width: int) -> list[Line]:
         offers: dict[str, Line] = {}
-        for _, binding, enabled, _ in self.screen.active_bindings.values():
-            if binding.show and enabled and binding.id:
+        for _, binding in offered(self.screen):
+            # Where two keys do the same, as enter and ^s in a form, the first speaks for both.
+            if binding.show and not any(line[1].text[1:] == binding.description for line in offers.values()):
                 press = f"app.simulate_key({binding.key!r})"
-                pressed = Span(key_name(self.screen, binding), "key bold", press)
-                offers.setdefault(binding.id, [pressed, Span(f" {binding.description}", "", press)])
-        if "accept_line" in offers:
-            offers.pop("accept", None)
-        right = joined(offers.pop(name, []) for name in _PINNED)
+                name = Span(key_name(self.screen, binding), "key bold", press)
+                offers[str(binding.id)] = [name, Span(f" {binding.description}", "", press)]
+        right = joined(offers.pop(each, []) for each in _PINNED)
         room, kept = width - width_of(right) + (0 if right else 2), set()
-        for name in sorted(offers, key=lambda each: each not in _ESSENTIAL):
-            if (needed := width_of(offers[name]) + 2) <= room:
+        for each in sorted(offers, key=lambda each: each not in _ESSENTIAL):
+            if (needed := width_of(offers[each]) + 2) <= room:
                 room -= needed
-                kept.add(name)
-        return [spread(joined(offer for name, offer in offers.items() if name in kept), right, width)]
+                kept.add(each)
+        return [spread(joined(offer for each, offer in offers.items() if each in kept), right, width)]

@@ -7,12 +7,11 @@ from typing import Any
 from textual.screen import Screen
 
 from qdeck_tui.dashboard.bars import HEALTH
-from qdeck_tui.dashboard.catalogue import bindings_of
 from qdeck_tui.dashboard.drawing.gauges import ticking
 from qdeck_tui.dashboard.drawing.sheet import Sheet
 from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, flowed
 from qdeck_tui.dashboard.forms.page import Page
-from qdeck_tui.dashboard.keys import key_name
+from qdeck_tui.dashboard.keys import bindings_of, key_name
 from qdeck_tui.dashboard.session import Session
 from qdeck_tui.dashboard.table.widget import Table
 from qdeck_tui.dashboard.views.base import View

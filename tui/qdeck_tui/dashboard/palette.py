@@ -10,7 +10,7 @@ from qdeck_store.profile import Ability
 from qdeck_store.states import Health
 from qdeck_store.text import printable
 from qdeck_tui.dashboard.home import Home
-from qdeck_tui.dashboard.keys import key_name
+from qdeck_tui.dashboard.keys import key_name, offered
 from qdeck_tui.dashboard.table.widget import Table
 from qdeck_tui.dashboard.views.base import Command
 
@@ -21,10 +21,8 @@ class Commands(Provider):
         self._commands = [each._replace(title=printable(each.title)) for each in self._gather(self.screen)]
 
     def _gather(self, home: Home) -> Iterator[Command]:
-        seen = {None, "palette"}
-        for node, binding, _, _ in home.active_bindings.values():
-            if binding.id not in seen and not isinstance(node, Table):
-                seen.add(binding.id)
+        for node, binding in offered(home):
+            if binding.id != "palette" and not isinstance(node, Table):
                 run = partial(self.app.run_action, binding.action, node)
                 yield Command(f"{binding.tooltip}  ({key_name(home, binding)})", run)
         yield from home.view.commands()

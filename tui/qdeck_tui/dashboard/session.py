@@ -53,6 +53,16 @@ class Session:
             self.config_error = self.store.glance(lambda reader: reader.meta("config_error"))
         return before != self._standing()
 
+    def newly_set_aside(self) -> str | None:
+        """Where the daemon has put a damaged store, the first time that this is asked."""
+        with suppress(StoreError):
+            if (path := self.store.glance(lambda reader: reader.meta("set_aside"))) and path != self.memory.text(
+                "set_aside"
+            ):
+                self.memory.keep("set_aside", path)
+                return path
+        return None
+
     def _standing(self) -> list[object]:
         return [(each.name, each.health, each.read_only, each.profile) for each in self.clusters.values()]
 

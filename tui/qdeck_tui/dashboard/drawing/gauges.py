@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from qdeck_store.units import format_duration, format_size
 from qdeck_tui.dashboard.drawing.spans import Line, Span, plain
@@ -42,7 +42,11 @@ def plot(values: Sequence[float | None], top: float, height: int, tone: str) -> 
         eighths = max(1, round(value / (top or 1) * height * 8)) - row * 8
         return LEVELS[min(eighths, 8) - 1] if eighths > 0 else " "
 
-    return [[Span("".join(glyph(value, row) for value in values), tone)] for row in reversed(range(height))]
+    runs = [(known, list(run)) for known, run in groupby(values, lambda value: value is not None)]
+    return [
+        [Span("".join(glyph(value, row) for value in run), tone if known else "faint") for known, run in runs]
+        for row in reversed(range(height))
+    ]
 
 
 def count(value: int | None, tone: str = "") -> Line:

@@ -16,6 +16,7 @@ from qdeck_tui.dashboard.session import Session
 _COMMON = {each.name: each for each in CLUSTER_FIELDS}
 _WHERE = [_COMMON["host"], _COMMON["ssh_config"], replace(_COMMON["setup"], kind=Kind.TEXT)]
 _SETTINGS = [_COMMON[name] for name in ("queue", "account", "users", "scratch", "read_only")]
+_DETECT = "find out"
 _NAME = Field("name", help="What to call it here, as in the REF name:1234.", required=True)
 
 
@@ -23,7 +24,11 @@ class AddClusterForm(Form[str]):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._scheduler = Field(
-            "scheduler", Kind.CHOICE, choices=tuple(installed()), help="Leave it, and qdeck finds out over SSH."
+            "scheduler",
+            Kind.CHOICE,
+            choices=(_DETECT, *installed()),
+            default=_DETECT,
+            help="qdeck can find it over SSH.",
         )
         self._settled: str | None = None
         note = "Give the host as you would to ssh. For a service with a URL, choose its scheduler instead."
@@ -44,7 +49,7 @@ class AddClusterForm(Form[str]):
     async def _settle(self, values: dict[str, Any]) -> None:
         client, place = self._session.client, values.get("host", "this machine")
         self.note = "Check the settings, and press enter to add it."
-        if "scheduler" not in values:
+        if values["scheduler"] == _DETECT:
             self.say(f"Looking for a scheduler on {place}…")
             where = {each.name: values[each.name] for each in _WHERE if each.name in values}
             found = await in_thread(client.detect, where, asker(self.app, f"Log in to {place}"))
@@ -56,7 +61,7 @@ class AddClusterForm(Form[str]):
             return
         self._settled = values["scheduler"]
         values.setdefault("name", _name_for(values.get("host") or values["scheduler"]))
-        scheduler = replace(self._scheduler, required=True, help="")
+        scheduler = replace(self._scheduler, help="")
         # Defaults stay out of the config file, so that it holds only what the user chose.
         own = sorted((replace(each, default=None) for each in own), key=lambda each: not each.required)
         required = sum(each.required for each in own)

@@ -156,6 +156,7 @@ class Form(Dialog[Result]):
     async def take_typing(self) -> None:
         for control in self.controls.values():
             await drained(control.widget)
+            self._edited(control.widget)
 
     async def action_accept(self) -> None:
         if not self.working:

@@ -61,9 +61,7 @@ class ResizeForm(SizeForm):
         if others := [name for name in self._by_restart if name not in self._in_place]:
             note = f"It is {job.state}: a change of {' or '.join(others)} restarts it."
         else:
-            note = f"It is {job.state}." + " What runs on the part that it gives up is ended." * (
-                not job.state.is_waiting
-            )
+            note = "" if job.state.is_waiting else "It is running: what runs on a part that it gives up is ended."
         super().__init__(session, job, "Resize", fields, note)
 
     async def apply(self) -> str | None:

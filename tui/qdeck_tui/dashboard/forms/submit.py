@@ -36,6 +36,7 @@ class SubmitForm(Form[str]):
     BINDINGS = [
         key("enter", "accept_line", "Submit"),
         key("ctrl+s", "accept", "Submit"),
+        key("escape", "cancel", "Cancel"),
         key("ctrl+o", "open_file", "Open"),
         key("f2", "save_file", "Save"),
         key("f3", "all_keys", "More"),

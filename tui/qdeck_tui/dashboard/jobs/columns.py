@@ -4,7 +4,7 @@ from qdeck_store.insight.sizing import NEAR_LIMIT
 from qdeck_store.records import Job
 from qdeck_store.states import Cause, State
 from qdeck_tui.dashboard.drawing import gauges
-from qdeck_tui.dashboard.drawing.spans import Line, Span, joined, plain
+from qdeck_tui.dashboard.drawing.spans import Line, Span, plain
 from qdeck_tui.dashboard.table.columns import Column, Context
 
 # Each state has a glyph of its own, so that none is told by colour alone.
@@ -72,8 +72,10 @@ def _time(job: Job, context: Context) -> Line:
 
 def _info(job: Job, _: Context) -> Line:
     if job.tasks:
-        counts = ([Span(f"{STATES[state][0]}{number:,}", STATES[state][1])] for state, number in task_counts(job.tasks))
-        return [*task_bar(job.tasks, 8), Span(" "), *joined(counts, " ")]
+        done = sum(number for state, number in task_counts(job.tasks) if state.is_final)
+        trouble = [(state, job.tasks[state]) for state in (State.FAILED, State.ERROR) if job.tasks.get(state)]
+        flags = [Span(f" {STATES[state][0]}{number:,}", "bad") for state, number in trouble]
+        return [*task_bar(job.tasks, 6), Span(f" {done:,}/{sum(job.tasks.values()):,}", "dim"), *flags]
     if job.state is State.FAILED:
         return [Span(_outcome(job) or job.reason or "", "bad")]
     if job.state is State.RUNNING or job.state is State.SUCCEEDED:
@@ -99,5 +101,5 @@ COLUMNS = (
     Column("ended", lambda job, at: gauges.ago(job.ended_at or job.left_at, at.now), right=True, rank=1, ticks=True),
     Column("hosts", lambda job, _: plain(job.hosts), rank=8, least=10, most=30),
     Column("reason", lambda job, _: plain(job.reason), rank=8, least=12),
-    Column("info", _info, rank=1, least=13),
+    Column("info", _info, rank=1, least=15),
 )

@@ -17,7 +17,7 @@ from qdeck_tui.dashboard.session import Session
 
 def describe(job: Job, session: Session, insight: Insight, sheet: Sheet) -> None:
     now = session.as_of(job.cluster, time.time())
-    native = job.native_state if job.native_state and job.native_state.lower() != job.state else ""
+    native = "" if job.tasks or (job.native_state or job.state).lower() == job.state else job.native_state
     state = [*state_label(job.state), Span(f" {native}", "dim")]
     sheet.add([Span(job.ref, "info bold")], [Span(job.name or "", "bold")], state)
     if session.is_stale(job.cluster) and not job.state.is_final:
@@ -25,7 +25,7 @@ def describe(job: Job, session: Session, insight: Insight, sheet: Sheet) -> None
     sheet.gap()
     if job.tasks:
         counts = ([Span(f"{number:,} {state}", STATES[state][1])] for state, number in task_counts(job.tasks))
-        sheet.add(task_bar(job.tasks, 30), *counts)
+        sheet.add(task_bar(job.tasks, 20), *counts)
     if job.state.is_waiting:
         answers.why_waiting(job, insight, sheet)
     elif job.state is not State.FAILED:

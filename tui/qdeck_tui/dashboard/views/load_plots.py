@@ -50,9 +50,7 @@ def draw_loads(loads: Sequence[Load], width: int, height: int) -> list[Line]:
         used = plot(resampled(load.used, columns), load.total, rows, "key")
         waiting = plot(resampled(load.waiting, columns), deepest, rows, "warn")
         for row in range(rows):
-            labels = (
-                (load.cluster, f" of {load.total:,} slots", f" at most {deepest:,}") if row == rows - 1 else ("",) * 3
-            )
+            labels = (load.cluster, f" of {load.total:,} slots", f" peak {deepest:,}") if row == rows - 1 else ("",) * 3
             lines.append(
                 [
                     *fitted([Span(labels[0], "info")], _NAME),

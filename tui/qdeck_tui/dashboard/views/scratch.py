@@ -12,6 +12,7 @@ from qdeck_store.units import format_duration, format_size
 from qdeck_tui.dashboard.drawing import gauges
 from qdeck_tui.dashboard.drawing.sheet import Sheet
 from qdeck_tui.dashboard.drawing.spans import Line, Span, plain
+from qdeck_tui.dashboard.keys import key
 from qdeck_tui.dashboard.link import in_thread
 from qdeck_tui.dashboard.table.columns import Column, Context
 from qdeck_tui.dashboard.views.base import View
@@ -63,7 +64,7 @@ class ScratchView(View[Scratch]):
     COLUMNS = (
         Column("cluster", lambda disk, _: [Span(disk.cluster, "info")], least=10, most=20),
         Column("node", lambda disk, _: [Span(disk.node, "bold") if disk.node else Span("shared", "dim")], least=10),
-        Column("path", lambda disk, _: [Span(disk.path)], least=12, most=44),
+        Column("path", lambda disk, _: [Span(disk.path)], least=18, most=44),
         Column("used", _used),
         Column("free", lambda disk, _: gauges.size(disk.bytes_free), right=True),
         Column("size", lambda disk, _: gauges.size(disk.bytes_total, "dim"), right=True, rank=4),
@@ -72,6 +73,8 @@ class ScratchView(View[Scratch]):
         Column("trend", _trend, rank=2, optional=True),
         Column("measured", _measured, right=True, rank=1, ticks=True),
     )
+
+    BINDINGS = [key("u", "leftovers", "Leftovers", "List what your finished jobs left on scratch")]
 
     _measured_at = -float("inf")
 
@@ -87,6 +90,17 @@ class ScratchView(View[Scratch]):
         with suppress(QdeckError):
             await in_thread(self.session.client.refresh, only="scratch")
         self.show_activity("")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "leftovers" or bool(
+            self.selected and self.session.can(self.selected.cluster, Ability.LEFTOVERS)
+        )
+
+    async def action_leftovers(self) -> None:
+        from qdeck_tui.dashboard.forms.leftovers import LeftoversPage
+
+        assert self.selected
+        await self.app.push_screen(LeftoversPage(self.session, self.selected.cluster))
 
     def name_of(self, record: Scratch) -> str:
         return record.path

@@ -1,0 +1,36 @@
+from contextlib import asynccontextmanager
+
+import pytest
+
+from qdeck_store.config import Config
+from qdeck_tui.dashboard.app import Dashboard
+from qdeck_tui.dashboard.jobs import insights
+from qdeck_tui.dashboard.session import Session
+from tests.dashboard.fakes import Site
+from tests.dashboard.user import User
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A store with one healthy cluster, `hpc`, that can do everything."""
+    site = Site(tmp_path)
+    site.cluster()
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def dashboard(site, monkeypatch):
+    """Opens the dashboard on `site`; keywords are the config's [dashboard] table."""
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(insights, "REST", 0.05)
+
+    @asynccontextmanager
+    async def open_dashboard(size=(120, 35), **settings):
+        app = Dashboard(Session(site.paths, Config(dashboard=settings), site.client))
+        async with app.run_test(size=size, notifications=True) as pilot:
+            user = User(pilot)
+            await user.until(lambda: app.session.connected)
+            yield user
+
+    return open_dashboard

@@ -1,0 +1,143 @@
+"""A real store filled by hand, and a client that records what the dashboard asks of the daemon."""
+
+import fcntl
+import queue
+import sqlite3
+import time
+
+from qdeck_daemon.client import Notice
+from qdeck_store import rows, schema
+from qdeck_store.answers import ActionResult, Explanation, LogChunk, Usage
+from qdeck_store.paths import Paths, make_private
+from qdeck_store.profile import Ability, Profile
+from qdeck_store.records import Job, Node, Pool
+from qdeck_store.states import State
+
+FULL = Profile(
+    title="Everything",
+    abilities=tuple(set(Ability) - {Ability.NODE_SHELL, Ability.CREDENTIALS, Ability.REQUEUE}),
+    submit_keys=("command", "script", "native", "queue", "slots", "memory", "time", "array", "pe", "upload", "scratch"),
+    shell_keys=("queue", "pe", "slots", "memory"),
+    resize_waiting=("slots", "memory", "time"),
+    queues=("main", "gpu"),
+    parallel_environments=("smp", "mpi"),
+)
+
+
+class Site:
+    """Plays the daemon's part: holds its lock, writes the store and sends notices."""
+
+    def __init__(self, home):
+        self.paths = Paths.under(home)
+        make_private(self.paths.state)
+        self.db = sqlite3.connect(self.paths.store, isolation_level=None, check_same_thread=False)
+        self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
+        schema.migrate(self.db)
+        self._lock = self.paths.lock.open("w")
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self.client = Client(self.paths)
+
+    def close(self):
+        self._lock.close()
+        self.db.close()
+
+    def insert(self, table, **values):
+        query = f"INSERT OR REPLACE INTO {table} ({', '.join(values)}) VALUES ({rows.placeholders(len(values))})"
+        return self.db.execute(query, list(values.values())).lastrowid
+
+    def cluster(self, name="hpc", profile=FULL, **values):
+        now = time.time()
+        usual = {"scheduler": "any", "position": 0, "configured": 1, "read_only": 0, "is_default": 0, "health": "ok"}
+        usual |= {"polled_at": now, "fresh_until": now + 3600}
+        self.insert("clusters", name=name, profile=profile.to_json(), **usual | values)
+        self.notify("clusters")
+
+    def job(self, id, state="running", cluster="hpc", *, archived=0, **values):
+        job = Job(str(id), State(state), cluster=cluster, **{"name": f"job-{id}", "uid": None} | values)
+        return self.insert("jobs", archived=archived, **dict(zip(Job._fields, rows.job_to_row(job), strict=True)))
+
+    def array(self, id, states, state="running", **values):
+        uid = self.job(id, state, tasks={each: states.count(each) for each in states}, **values)
+        for number, each in enumerate(states, 1):
+            self.job(f"{id}_{number}", each, parent_uid=uid, task_id=str(number), **values)
+        return uid
+
+    def submitted_here(self, uid):
+        values = {"cluster": "hpc", "created_at": 0, "status": "accepted", "spec": '{"command": ["true"]}'}
+        self.insert("submissions", tag=f"tag{uid}", job_uid=uid, **values)
+
+    def change(self, uid, **values):
+        settings = ", ".join(f"{name} = ?" for name in values)
+        self.db.execute(f"UPDATE jobs SET {settings} WHERE uid = ?", [*values.values(), uid])
+        self.notify("jobs")
+
+    def record(self, record):
+        record = record._replace(cluster=record.cluster or "hpc")
+        table = {Node: "nodes", Pool: "pools"}.get(type(record), "scratch")
+        values = dict(zip(record._fields, rows.to_row(record), strict=True))
+        self.insert(table, **values | ({"node": record.node or ""} if table == "scratch" else {}))
+
+    def notify(self, *what):
+        self.client.notices.put(Notice(what))
+
+
+class Client:
+    """`calls` lists each request. An entry of `answers` is a value, an error to raise or a function to call."""
+
+    def __init__(self, paths):
+        self.paths = paths
+        self.calls = []
+        self.notices = queue.Queue()
+        self.logs = {}
+        self.answers = {
+            "act": lambda action, uids, progress: [ActionResult(f"hpc:{uid}", 0, "") for uid in uids],
+            "restart": ActionResult("hpc:99", 0, "Restarted as hpc:99."),
+            "refresh": {},
+            "preview": lambda cluster, spec: f"#!/bin/sh\n#SLOTS {spec.slots}\n{' '.join(spec.command)}",
+            "submit": "hpc:99",
+            "resize": "Resized.",
+            "operate": "Done.",
+            "explain": Explanation("Other jobs are ahead of it."),
+            "usage": Usage(),
+            "read_log": self._read_log,
+        }
+
+    def asked(self, name):
+        return [arguments for called, *arguments in self.calls if called == name]
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            self.calls.append(
+                (name, *(each for each in arguments if not callable(each)), *([options] if options else []))
+            )
+            answer = self.answers[name]
+            if isinstance(answer, Exception):
+                raise answer
+            return answer(*arguments, **options) if callable(answer) else answer
+
+        return call
+
+    def _read_log(self, uid, stream, offset, length):
+        data = self.logs.get((uid, stream), b"")
+        start = max(0, len(data) + offset) if offset < 0 else offset
+        return LogChunk(data[start : start + length], start, len(data))
+
+    def watch(self):
+        return Watch(self.notices)
+
+
+class Watch:
+    def __init__(self, notices):
+        self._notices = notices
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def __iter__(self):
+        return iter(self._notices.get, None)
+
+    def close(self):
+        self._notices.put(None)

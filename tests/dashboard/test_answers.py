@@ -1,0 +1,145 @@
+"""The detail pane's answers, alerts, and the log viewer."""
+
+import time
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qdeck_store.answers import Explanation, LogChunk, Usage
+from qdeck_store.units import GIB
+from qdeck_tui.dashboard.jobs import insights
+from qdeck_tui.dashboard.logs import buffer
+from qdeck_tui.dashboard.logs.buffer import LogBuffer
+
+
+async def test_running_down_the_table_asks_only_about_where_the_cursor_rests(site, dashboard, monkeypatch):
+    uids = [site.job(number, "pending") for number in range(60)]
+    monkeypatch.setattr(insights, "REST", 3600)
+    site.client.answers["explain"] = Explanation("No node has 9 GPUs.", ("[raw]",), impossible=True)
+    async with dashboard(size=(200, 50)) as user:
+        user.press(*"j" * 50)
+        await user.sees("51/60")
+        monkeypatch.setattr(insights, "REST", 0)
+        user.press("j")
+        await user.sees("It can never start", "No node has 9 GPUs.", "[raw]")
+        monkeypatch.setattr(insights, "REST", 3600)
+        user.press("j")
+        await user.sees_no("It can never start")
+        user.press("k")
+        await user.sees("It can never start")
+        assert site.client.asked("explain") == [[uids[8]]]
+
+
+async def test_a_failure_shows_its_cause_its_last_words_and_a_better_size(site, dashboard):
+    uid = site.job(1, "failed", cause="time-limit", time_limit=600, started_at=1, ended_at=601, slots=2, memory=GIB)
+    site.client.logs[uid, "stderr"] = b"10%\r90%\n\x1b[31mCANCELLED\x1b[0m\n"
+    site.client.answers["usage"] = Usage(600, GIB // 2)
+    async with dashboard(size=(200, 50)) as user:
+        await user.sees("Reached its time limit of 10m.", "│ 90%", "│ CANCELLED", "50% of 2 slots", "ask for time 20m")
+
+
+async def test_a_running_job_warns_near_its_limits(site, dashboard):
+    site.job(1, started_at=time.time() - 3400, time_limit=3600, memory=GIB)
+    site.client.answers["usage"] = Usage(None, GIB - 1000)
+    async with dashboard() as user:
+        await user.sees("Near its time limit", "Near its memory limit")
+
+
+async def test_old_alerts_are_counted_and_new_ones_pop_up(site, dashboard):
+    def alert(summary):
+        site.insert("alerts", at=time.time(), event="failed", summary=summary, refs="[]", cluster="hpc")
+        site.notify("alerts")
+
+    alert("From before.")
+    async with dashboard() as user:
+        await user.sees("1 alert")
+        alert("[red]Just now.")
+        await user.sees("[red]Just now.", "2 alerts")
+        assert "From before." not in user.text
+        user.press("!")
+        await user.sees("From before.")
+        user.press("escape")
+        await user.is_home()
+        await user.sees_no("2 alerts")
+
+
+async def test_the_viewer_follows_and_keeps_only_colours(site, dashboard):
+    uid = site.job(1)
+    site.client.logs = {
+        (uid, "stdout"): b"\x1b[31mred\x1b[0m [b]\x1b[2J\x1b]52;c;eA==\x07\n1%\r2%",
+        (uid, "stderr"): b"oh",
+    }
+    async with dashboard() as user:
+        user.press("l")
+        await user.sees("red [b] ", "2%", "following")
+        assert "1%" not in user.text
+        assert user.app.screen.query_one("LogLines").render_line(0)._segments[0].style.color.number == 1
+        site.client.logs[uid, "stdout"] += b"\r100%\ndone\n"
+        await user.sees("100%", "done")
+        assert "2%" not in user.text
+        user.press("e")
+        await user.sees("stderr", "oh")
+
+
+async def test_a_large_log_is_read_by_ranges_and_searched(site, dashboard):
+    uid = site.job(1, "failed", cpu_time=1)
+    site.client.logs[uid, "stdout"] = b"".join(b"line %d of it\n" % number for number in range(400_000))
+    async with dashboard() as user:
+        user.press("l")
+        await user.sees("line 399999 ")
+        assert sum(call[3] for call in site.client.asked("read_log") if call[1] == "stdout") == buffer.CHUNK
+        user.press("/", *"line 1234", "enter")
+        await user.sees("line 123499 ")
+        user.press("g")
+        await user.sees("line 0 ")
+        user.press("n")
+        await user.sees("line 1234 ")
+        user.press("N")
+        await user.sees("no match above")
+        user.press("G")
+        await user.sees("line 399999 ")
+        user.press("pageup")
+        await user.sees("line 399940 ")
+
+
+async def test_an_arrays_log_is_that_of_a_failed_task(site, dashboard):
+    uid = site.array(7, ["succeeded", "failed", "running"])
+    site.client.logs = {(uid + number, "stdout"): b"from task %d" % number for number in (1, 2, 3)}
+    async with dashboard() as user:
+        user.press("l")
+        await user.sees("from task 2")
+        user.press("]")
+        await user.sees("hpc:7_3", "from task 3")
+
+
+def buffer_of(log):
+    async def read(offset, length):
+        start = max(0, len(log) + offset) if offset < 0 else offset
+        return LogChunk(bytes(log[start : start + length]), start, len(log))
+
+    return LogBuffer(read)
+
+
+async def test_paging_through_a_log_takes_bounded_memory_and_a_rewritten_log_is_noticed():
+    log = bytearray(b"".join(b"%099d\n" % number for number in range(30_000)))
+    stretch = buffer_of(log)
+    await stretch.load(-1)
+    while not stretch.at_start:
+        await stretch.earlier()
+        assert sum(map(len, stretch.lines)) <= buffer.MOST
+        assert int(stretch.lines[0]) * 100 == stretch.offsets[0]
+    while await stretch.later():
+        assert sum(map(len, stretch.lines)) <= buffer.MOST
+    assert int(stretch.lines[-1]) == 29_999
+    log[:] = b"again\n"
+    await stretch.later()
+    assert stretch.lines == [b"again"]
+
+
+@given(st.integers(buffer.CHUNK - 8, buffer.CHUNK + 2), st.booleans())
+async def test_a_match_across_two_ranges_is_found(gap, forward):
+    stretch = buffer_of(b"." * gap + b"Needle" + b"." * gap)
+    await stretch.load(0)
+    start = 0 if forward else stretch.size
+    assert await stretch.find("needle", start, forward=forward, report=lambda _: None) == gap
+    assert await stretch.find("NEEDLE", start, forward=forward, report=lambda _: None) is None

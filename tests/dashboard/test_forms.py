@@ -1,0 +1,152 @@
+"""The submit form and its job files, adding a cluster, and logging in."""
+
+import threading
+import tomllib
+from dataclasses import replace
+
+import pytest
+
+from qdeck_store.answers import Progress, Prompt
+from qdeck_store.errors import OutcomeUnknown
+from qdeck_store.forms import Field
+from qdeck_store.jobfile import read_job_file
+from qdeck_store.records import Node, Pool
+from qdeck_store.states import NodeState
+from qdeck_store.units import GIB
+from qdeck_tui.dashboard.forms.draft import Draft
+from tests.dashboard.fakes import FULL
+
+JOB_FILE = """\
+# The nightly run
+command = ["./solve", "two\\nlines", "$HOME"]
+memory = "2G"  # measured
+upload = ["in put"]
+
+[scratch]
+copy_out = ["*.txt"]
+
+[clusters.hpc]
+slots = 4
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+
+
+async def test_submit_previews_checks_shows_progress_and_goes_to_the_new_job(site, dashboard):
+    site.job(1)
+    finish = threading.Event()
+
+    def submit(cluster, spec, progress):
+        progress(Progress("Uploading data", 1, 4))
+        finish.wait(30)
+        site.job(99, "failed")
+        return "hpc:99"
+
+    site.client.answers["submit"] = submit
+    async with dashboard() as user:
+        user.press("s", *"echo hi", "tab", "tab", "3")
+        await user.sees("#SLOTS 3")
+        await user.fill(memory="8")
+        user.press("enter")
+        await user.until(lambda: "needs a unit" in user.app.screen.message.text)
+        await user.fill(memory="8G")
+        user.press("enter", "enter")
+        await user.sees("25% Uploading data")
+        finish.set()
+        await user.until(lambda: user.selected.id == "99")
+        ((cluster, spec),) = site.client.asked("submit")
+        assert (cluster, spec.command, spec.slots, spec.memory) == ("hpc", ("echo", "hi"), 3, 8 * GIB)
+
+
+async def test_a_submit_with_an_unknown_outcome_is_not_offered_again(site, dashboard):
+    site.client.answers["submit"] = OutcomeUnknown("The reply was lost.")
+    async with dashboard() as user:
+        user.press("s", *"true", "enter")
+        await user.sees("The reply was lost.")
+        await user.is_home()
+
+
+async def test_the_form_follows_the_cluster_where_the_job_fits_best(site, dashboard):
+    site.cluster("big", replace(FULL, queues=("wide",), queue_word="partition"), position=1)
+    for cluster, pool, slots in (("hpc", "main", 4), ("big", "wide", 64)):
+        site.record(Pool(pool, "up", slots, 0, slots, cluster=cluster))
+        site.record(Node("n1", NodeState.IDLE, slots, 0, slots, pools=(pool,), cluster=cluster))
+    async with dashboard() as user:
+        user.press("s")
+        await user.fill(command="true", slots="16")
+        await user.sees("No node has 16 slots.", "big:wide")
+        user.press("f4")
+        await user.sees("Partition")
+        user.press("ctrl+s")
+        ((cluster, spec),) = await user.until(lambda: site.client.asked("submit"))
+        assert (cluster, spec.queue, spec.slots) == ("big", "wide", 16)
+
+
+async def test_a_job_file_is_opened_edited_saved_and_recalled(site, dashboard, tmp_path):
+    path = tmp_path / "night.toml"
+    path.write_text(JOB_FILE)
+    async with dashboard() as user:
+        user.press("s", "ctrl+o", *"missing.toml", "enter")
+        await user.sees("Can't read")
+        await user.fill(file="../night.toml")
+        user.press("enter")
+        await user.sees("#SLOTS 4", "Copy out")
+        await user.fill(memory="3G", slots="8")
+        user.press("f2", "enter")
+        await user.sees("Saved")
+    assert path.read_text() == JOB_FILE.replace("2G", "3G").replace("slots = 4", "slots = 8")
+    async with dashboard() as user:
+        user.press("s", "ctrl+o", "enter")
+        await user.sees("#SLOTS 8")
+        user.press("ctrl+s")
+        ((_, spec),) = await user.until(lambda: site.client.asked("submit"))
+        assert (spec.command, spec.upload) == (("./solve", "two\nlines", "$HOME"), ("in put",))
+
+
+def test_saving_elsewhere_keeps_paths_pointing_at_the_same_files(tmp_path):
+    (tmp_path / "job.toml").write_text(JOB_FILE)
+    draft = Draft(read_job_file(tmp_path / "job.toml"))
+    draft.edits = {"copy_out": None, "name": "x"}
+    draft.save(tmp_path / "cwd" / "copy.toml", "hpc")
+    saved = tomllib.loads((tmp_path / "cwd" / "copy.toml").read_text())
+    assert (saved["upload"], saved["name"], saved["clusters"]) == (["../in put"], "x", {"hpc": {"slots": 4}})
+    assert "scratch" not in saved
+
+
+async def test_adding_a_cluster_relays_prompts_and_finds_the_scheduler(site, dashboard):
+    answers = []
+
+    def detect(table, ask):
+        answers.extend([ask(Prompt("Trust [SHA256:abc]?", confirm=True)), ask(Prompt("Code:"))])
+        return ["gridengine"]
+
+    site.client.answers |= {"detect": detect, "config_fields": [Field("cell", default="x")], "add_cluster": None}
+    async with dashboard() as user:
+        user.press("A", *"me@brain.example.org", "enter")
+        await user.sees("Trust [SHA256:abc]?")
+        user.press("y")
+        await user.fill(answer="s3cret")
+        assert "s3cret" not in user.text
+        user.press("enter")
+        await user.sees("Found gridengine on me@brain.example.org", "Cell")
+        user.press("enter")
+        await user.is_home()
+        assert answers == ["yes", "s3cret"]
+        assert site.client.asked("add_cluster") == [
+            ["brain", {"scheduler": "gridengine", "host": "me@brain.example.org"}]
+        ]
+
+
+async def test_a_cluster_that_needs_a_login_gets_one(site, dashboard):
+    site.cluster(health="needs-login", error="It asks for a password.")
+    site.client.answers["login"] = lambda cluster, ask: f"{cluster} got {ask(Prompt('Password:'))}"
+    async with dashboard() as user:
+        await user.sees("hpc needs a login: press L", "can't be read")
+        user.press("L")
+        await user.sees("Password:")
+        user.press("escape")
+        await user.sees("hpc got None")

@@ -1,0 +1,196 @@
+"""Moving, sorting and filtering, and what the rows say."""
+
+import time
+
+import pytest
+
+from qdeck_store.errors import UsageError
+from qdeck_store.records import Node, Scratch
+from qdeck_store.states import NodeState
+from qdeck_store.units import GIB
+
+HOSTILE = [
+    "a|b",
+    "two\nlines",
+    "\x1b[31mred\x1b]0;title\x07",
+    "café",
+    "[bold]x[/]",
+    "[@click=app.quit]y",
+    "[/",
+    "日本語" * 30,
+]
+
+
+def many(site, count):
+    site.db.execute("BEGIN")
+    uids = [site.job(number, "pending", slots=number % 7) for number in range(1, count + 1)]
+    site.db.execute("COMMIT")
+    return uids
+
+
+async def test_only_a_window_is_loaded_and_keys_cross_its_edges(site, dashboard):
+    many(site, 3000)
+    async with dashboard() as user:
+        height = user.home.view.viewport.height
+        user.press(*["pagedown"] * 20, "j", "j", "k")
+        await user.sees(f"{20 * height + 2:,}/3,000")
+        assert user.selected.id == str(3000 - 20 * height - 1)
+        assert len(user.home.view.viewport.window.entries) < 200
+        user.press("G", "k")
+        await user.sees("2,999/3,000")
+        assert (user.selected.id, user.listed[-1]) == ("2", "1")
+        user.press("g")
+        await user.sees(" 1/3,000", "job-3000")
+
+
+async def test_the_cursor_stays_with_its_job(site, dashboard):
+    uids = many(site, 400)
+    async with dashboard() as user:
+        user.press("j")
+        await user.sees("2/400")
+        site.job(401)
+        site.notify("jobs")
+        await user.sees("job-401", "3/401")
+        site.change(uids[-2], state="failed")
+        await user.sees("401/401")
+        user.press(">", ">")
+        await user.sees("ID↑", "399/401")
+        assert user.selected.id == "399"
+
+
+async def test_sorting_filtering_and_the_tab_are_remembered(site, dashboard):
+    many(site, 30)
+    async with dashboard() as user:
+        user.type("/slots>=5 job-2")
+        user.press("enter", ">", ">", "o")
+        await user.until(lambda: user.listed == ["27", "26", "20"])
+        user.press("3")
+        await user.sees("No pools")
+    async with dashboard() as user:
+        await user.sees("No pools")
+        user.press("1")
+        await user.sees("/slots>=5 job-2", "ID↓")
+        user.press("escape")
+        await user.sees("30 pending")
+
+
+async def test_a_bad_filter_says_why_and_keeps_the_rows(site, dashboard):
+    site.job(1)
+    async with dashboard() as user:
+        user.type("/slots>x")
+        user.press("enter")
+        await user.sees("'x' is not a whole number", "job-1")
+        user.press("escape", *"/nothing", "enter")
+        await user.sees("Nothing matches nothing")
+
+
+async def test_an_array_unfolds_and_folds(site, dashboard):
+    site.array(7, ["failed", "running"])
+    async with dashboard() as user:
+        user.press("enter", "j", "j")
+        await user.until(lambda: user.selected.id == "7_2")
+        user.press("g", "enter")
+        await user.until(lambda: user.listed == ["7"])
+
+
+async def test_the_mouse_selects_sorts_scrolls_and_changes_tab(site, dashboard):
+    many(site, 500)
+    async with dashboard() as user:
+        table = user.home.view.table
+        await user.sees("1/500")
+        await user.pilot.click(table, offset=(20, 3))
+        await user.sees("3/500")
+        await user.pilot.click(table, offset=(table.size.width - 1, table.size.height - 1))
+        await user.sees("500/500")
+        await user.pilot.click(table, offset=(4, 0))
+        await user.sees("CLUSTER↑")
+        await user.pilot.click("#tabs", offset=(18, 0))
+        await user.sees("No nodes")
+
+
+async def test_hostile_names_are_one_harmless_row_each_everywhere(site, dashboard):
+    for number, name in enumerate(HOSTILE):
+        site.job(number, name=name, queue=name, reason=name, workdir=name)
+    async with dashboard(size=(200, 50)) as user:
+        await user.sees("a|b", "two␊lines", "␛[31mred", "café", "[bold]x[/]", "[@click=app.quit]y")
+        assert len(user.listed) == len(HOSTILE)
+        user.press("*", "x")
+        await user.sees("Kill 8 jobs?", "[bold]x[/]")
+        assert "\x1b" not in user.text
+        user.press("n", *"/[bold]", "enter", "P")
+        await user.sees("Jobs · /[bold]", "Copied [bold]x[/]")
+        assert user.app.clipboard == "[bold]x[/]"
+
+
+async def test_rows_of_a_stale_cluster_stay_marked_and_their_clocks_stop(site, dashboard):
+    now = time.time()
+    site.job(1, started_at=now - 7200)
+    async with dashboard() as user:
+        await user.sees("● running", "2h")
+        site.cluster(health="stale", error="The controller [is] down.", polled_at=now - 3600)
+        await user.sees("◌ running stale", "hpc is stale: The controller [is] down.", "hpc stale 1h")
+        assert " 2h" not in user.text
+        site.cluster()
+        await user.sees_no("stale")
+
+
+async def test_data_goes_stale_by_itself_when_polls_stop(site, dashboard):
+    site.job(1)
+    async with dashboard() as user:
+        site.db.execute("UPDATE clusters SET fresh_until = 1")
+        await user.sees("◌ running stale", "A poll is overdue.")
+
+
+async def test_the_map_holds_thousands_of_nodes_and_shows_one_that_is_down(site, dashboard):
+    site.db.execute("BEGIN")
+    for number in range(3000):
+        site.record(Node(f"n{number}", NodeState.DOWN if number == 1234 else NodeState.MIXED, 8, 4, 4))
+    site.db.execute("COMMIT")
+    async with dashboard(size=(80, 24)) as user:
+        user.press("2")
+        await user.sees("12,000/24,000", "nodes a cell", "▄✗▄")
+        y, line = next((y, line) for y, line in enumerate(user.text.split("\n")) if "▄✗" in line)
+        await user.pilot.click(offset=(line.index("✗"), y))
+        await user.until(lambda: user.selected.name == "n1234")
+
+
+async def test_scratch_is_measured_on_opening_and_shows_quota_and_trend(site, dashboard):
+    now = time.time()
+    site.record(Scratch(None, "/work", 100 * GIB, 70 * GIB, 30 * GIB, now, 1000, 950, 10 * GIB, 2 * GIB))
+    site.record(Scratch("n1", "/scratch"))
+    for hours in (1, 2):
+        free = (30 + 10 * hours) * GIB
+        site.insert("scratch_samples", cluster="hpc", node="", path="/work", at=now - 3600 * hours, bytes_free=free)
+    async with dashboard(size=(140, 35)) as user:
+        user.press("4")
+        await user.sees("70%", "2G/10G", "full in about 3h", "95% of its inodes", "not measured")
+        user.press("1", "4", "5")
+        await user.sees("No job has ended")
+        assert site.client.asked("refresh") == [[{"only": "scratch"}]]
+
+
+async def test_the_config_sets_keys_theme_and_columns(site, dashboard):
+    site.job(1, priority=77)
+    async with dashboard(theme="Light", keys={"kill": "K", "help": "h"}, columns={"jobs": ["ID", "priority"]}) as user:
+        await user.sees("K Kill", "h Help", "PRIORITY", "77")
+        assert user.app.theme == "light"
+        assert "NAME" not in user.text
+        user.press("x", "h")
+        await user.sees("Keys", "Kill it")
+        user.press("escape", "K")
+        await user.sees("Kill hpc:1?")
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"theme": "lihgt"}, "did you mean 'light'"),
+        ({"keys": {"kil": "K"}}, "did you mean 'kill'"),
+        ({"keys": {"kill": ""}}, "empty key"),
+        ({"columns": {"jobs": ["nmae"]}}, "did you mean 'name'"),
+        ({"colums": {}}, "did you mean 'columns'"),
+    ],
+)
+async def test_a_bad_setting_is_named(dashboard, settings, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        await dashboard(**settings).__aenter__()

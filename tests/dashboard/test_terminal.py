@@ -1,0 +1,153 @@
+"""The real program in a real terminal, with the real daemon and schedulers."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+SCHEDULERS = [pytest.param(name, marks=pytest.mark.clusters(name)) for name in ("slurm", "gridengine")]
+
+
+def fill(terminal, *texts):
+    """Type into one field after another."""
+    terminal.type("\t".join(texts))
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_submit_resize_and_kill_by_keys(qdeck, bed, scheduler):
+    qdeck.configure(hpc=bed.cluster(scheduler))
+    qdeck.wait_for_health("hpc")
+    blocker = qdeck.submit("hpc", "--hold", "--", "true")
+    (qdeck.cwd / "job.toml").write_text(f'command = ["sleep", "600"]\nafter = ["{blocker}"]\n')
+    terminal = qdeck.terminal()
+    terminal.wait_for("s Submit")
+    terminal.press("s", "ctrl+o", "enter")
+    terminal.wait_for("Submit job.toml")
+    terminal.wait_for("sleep 600")
+    fill(terminal, "by-keys", "1", "200M", "10m")
+    terminal.wait_for(re.compile(r"(-N |name=)by-keys"))
+    terminal.press("enter")
+    ref = terminal.wait_for(re.compile(r"Submitted (hpc:\d+)"))[1]
+    qdeck.submitted.append(ref)
+    terminal.wait_for(f"{ref}  by-keys")
+
+    terminal.press("r")
+    terminal.wait_for(f"Resize {ref}")
+    terminal.press("shift+tab")
+    terminal.type("20m\r")
+    terminal.wait_gone(f"Resize {ref}")
+    job = qdeck.job(ref)
+    assert (job["name"], job["memory"], job["time_limit"]) == ("by-keys", 200 << 20, 1200)
+
+    terminal.press("x")
+    terminal.wait_for(f"Kill {ref}?")
+    terminal.press("y")
+    terminal.wait_for(f"Killed {ref}")
+    qdeck.wait_for(ref, "cancelled")
+    assert qdeck.job(blocker)["state"] == "held"
+    terminal.press("q")
+    assert terminal.wait_exit() == 0
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_shell_and_back(qdeck, bed, scheduler):
+    qdeck.configure(hpc=bed.cluster(scheduler))
+    terminal = qdeck.terminal()
+    terminal.wait_for("i Shell")
+    terminal.wait_for("● hpc")
+    terminal.press("i")
+    terminal.wait_for("Interactive shell")
+    terminal.press("enter")
+    terminal.wait_for(re.compile(r"\$$", re.MULTILINE), 120)
+    terminal.type("echo job=$JOB_ID$SLURM_JOB_ID size=$(stty size); sleep 600\r")
+    terminal.wait_for(re.compile(r"job=\d+ size=35 120"))
+    terminal.press("ctrl+c")
+    terminal.wait_for("^C")
+    terminal.resize(100, 30)
+    terminal.type("exit 7\r")
+    terminal.wait_for("The shell ended")
+    terminal.press("2")
+    terminal.wait_for(re.compile(r"╭─ Slots .*╮$", re.MULTILINE))
+    assert terminal.text.split("\n")[29].endswith("q Quit")
+    terminal.press("q")
+    assert terminal.wait_exit() == 0
+
+
+@pytest.mark.clusters("slurm")
+def test_hostile_names_and_an_outage(qdeck, bed):
+    qdeck.configure(hpc=bed.cluster("slurm", timeout="5s"))
+    names = r"'a|b' 'two\nlines' '\033]0;owned\007' 'caf\351' '[bold]x'"
+    submit = f'for name in {names}; do sbatch --parsable -H -o /dev/null -J "zz$(printf "$name")" --wrap true; done'
+    ids = bed.ssh("slurm", submit).stdout.split()
+    qdeck.submitted += [f"hpc:{each}" for each in ids]
+    terminal = qdeck.terminal()
+    terminal.wait_for("● hpc")
+    terminal.type(f"/id:{','.join(ids)}\r")
+    for shown in ("5 held", "zza|b", "zztwo␊lines", "zz␛]0;owned␇", "zzcafé", "zz[bold]x"):
+        terminal.wait_for(shown)
+    assert b"\x1b]0;owned" not in terminal.output
+    with bed.stopped("slurm"):
+        terminal.wait_for("hpc is stale")
+        terminal.wait_for(re.compile(r"(◌ held stale.*){5}", re.DOTALL))
+    terminal.press("f5")
+    terminal.wait_gone("held stale")
+    assert "5 held" in terminal.text
+
+
+@pytest.mark.clusters("gridengine")
+def test_the_first_run_adds_a_cluster_and_finds_its_scheduler(qdeck, bed):
+    table = bed.cluster("gridengine")
+    terminal = qdeck.terminal()
+    terminal.wait_for("Add a cluster")
+    terminal.press("A")
+    terminal.wait_for("SSH config")
+    fill(terminal, table["host"], "", table["ssh_config"], table.get("setup", ""))
+    terminal.press("enter")
+    assert "gridengine" in terminal.wait_for(re.compile(r"Found (.*) on lab"))[1]
+    terminal.press("enter")
+    terminal.wait_for("● lab")
+
+
+def test_a_local_job_its_log_and_a_daemon_that_dies_or_is_stopped(qdeck):
+    terminal = qdeck.terminal(size=(80, 24))
+    terminal.wait_for("Welcome to qdeck")
+    terminal.wait_for("Submit a job on this machine")
+    terminal.type("secho hello $((6 * 7)); sleep 600\r")
+    qdeck.submitted.append(terminal.wait_for(re.compile(r"Submitted (local:\d+)"))[1])
+    terminal.wait_for("● running")
+    terminal.press("l")
+    terminal.wait_for("hello 42")
+    terminal.press("q", "c")
+    terminal.wait_for("Copied local:")
+    assert b"\x1b]52;c;bG9jYWw6" in terminal.output
+
+    qdeck.run("daemon", "stop")
+    terminal.wait_for("◌ running stale")
+    terminal.wait_for("The daemon is not running")
+    qdeck.run("daemon", "start")
+    terminal.wait_gone("stale")
+
+    os.kill(qdeck.json("daemon", "status")["pid"], signal.SIGKILL)
+    terminal.wait_for("stale")
+    terminal.wait_gone("stale")
+
+
+def test_no_color_is_obeyed_and_the_cursor_still_shows(qdeck):
+    terminal = qdeck.terminal(env={"NO_COLOR": "1"})
+    terminal.wait_for("● local")
+    terminal.press("2")
+    terminal.wait_for("▌ local")
+    cells = [cell for row in list(terminal.screen.buffer.values()) for cell in list(row.values())]
+    assert {(cell.fg, cell.bg) for cell in cells} == {("default", "default")}
+    assert any(cell.reverse for cell in cells if cell.data == "▌")
+
+
+def test_the_first_screen_imports_no_form_backend_or_other_tab():
+    program = "import sys, qdeck_tui.dashboard.app, qdeck_tui.dashboard.views.jobs; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    heavy = ("qdeck_backends", "asyncssh", "tomlkit", "dashboard.forms", "views.slots", "_text_area", "_data_table")
+    assert "qdeck_tui.dashboard.table.widget" in modules
+    assert not [name for name in modules if any(part in name for part in heavy)]
