@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,11 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=5000, derandomize=False)
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    # So that a run which is told to stop still ends its daemons and restarts what it stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def services_of(item):

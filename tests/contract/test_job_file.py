@@ -19,7 +19,7 @@ def test_the_staged_array_example_gives_the_same_results(cluster, qdeck):
     if not cluster.can("fetch"):
         cluster.refused("fetch", ref, naming="fetch")
         return
-    qdeck.run("fetch", ref, "--into", results)
+    qdeck.run("fetch", ref, "--to", results)
     squares = {path.name: int(path.read_text()) for path in results.rglob("result-*.txt")}
     assert squares == {"result-1.txt": 9, "result-2.txt": 16, "result-3.txt": 144}
 

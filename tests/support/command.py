@@ -32,6 +32,7 @@ class Qdeck:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("QDECK_")}
         self.env = inherited | {"QDECK_HOME": str(self.home), "HOME": str(self.root)}
         self.env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"  # never the developer's own
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling afresh would double the cost of each command
         self.submitted = []
         self._terminals = []
 

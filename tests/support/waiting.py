@@ -5,6 +5,7 @@ import inspect
 import time
 
 LONGEST_PAUSE = 0.5
+LONGEST_REST = 2
 
 
 def wait_until(condition, timeout=60, what=None):
@@ -32,9 +33,12 @@ async def eventually(condition, timeout=60, what=None):
 
 
 def _pauses(timeout):
-    deadline, pause = time.monotonic() + timeout, 0.02
-    while time.monotonic() < deadline:
-        yield pause
+    """Growing pauses. After a costly look they are longer, to leave the processor to what is awaited."""
+    deadline, pause, cost = time.monotonic() + timeout, 0.02, 0
+    while (now := time.monotonic()) < deadline:
+        rest = max(pause, min(3 * cost, LONGEST_REST))
+        yield rest
+        cost = time.monotonic() - now - rest
         pause = min(pause * 1.5, LONGEST_PAUSE)
 
 
