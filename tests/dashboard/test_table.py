@@ -58,6 +58,17 @@ async def test_the_cursor_stays_with_its_job(site, dashboard):
         assert user.selected.id == "399"
 
 
+async def test_a_key_pressed_during_a_refresh_is_not_undone(site, dashboard):
+    many(site, 3)
+    async with dashboard() as user:
+        viewport = user.home.view.viewport
+        await viewport.settled()
+        viewport.refresh()
+        viewport.place(2)
+        await viewport.settled()
+        assert user.selected.id == "1"
+
+
 async def test_sorting_filtering_and_the_tab_are_remembered(site, dashboard):
     many(site, 30)
     async with dashboard() as user:

@@ -1,6 +1,7 @@
 """The app, which only wires the parts together."""
 
 import gc
+import os
 from typing import Any
 
 from textual.app import App
@@ -32,7 +33,8 @@ class Dashboard(App[None]):
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(self, session: Session) -> None:
-        super().__init__()
+        # Otherwise Textual answers NO_COLOR with shades of grey.
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.session = session
         self.animation_level = "none"
         for theme in (look.DARK, look.LIGHT):

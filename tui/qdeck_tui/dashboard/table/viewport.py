@@ -125,16 +125,16 @@ class Viewport:
         if asked:
             self.close()
         self._asked, self._outdated = asked, False
-        self._loading = asyncio.create_task(self._fetch(fetch))
+        self._loading = asyncio.create_task(self._fetch(fetch, self.current))
 
-    async def _fetch(self, fetch: Fetch) -> None:
-        anchor = self.current
+    async def _fetch(self, fetch: Fetch, anchor: Entry | None) -> None:
         try:
             window = await self._store.read(lambda reader: fetch(reader.db))
         except StoreError:
             # The rows stay, and the session marks them stale.
             return
         self._loading = None
+        # The cursor may have moved on during a refresh.
         if not self._asked and self.current is not anchor and self.current:
             identities = [entry.identity for entry in window.entries]
             if self.current.identity not in identities:
