@@ -1,10 +1,9 @@
 """Scratch folders: their figures, quotas and leftovers, for every scheduler that is reached through a shell."""
 
-from qdeck_backends.disks.leftovers import Leftover, find_leftovers, remove_leftover
+from qdeck_backends.disks.leftovers import find_leftovers, remove_leftover
 from qdeck_backends.disks.scratch import OnNode, check_scratch, measure_here, measure_scratch
 
 __all__ = [
-    "Leftover",
     "OnNode",
     "check_scratch",
     "find_leftovers",

@@ -4,11 +4,11 @@ import asyncio
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from qdeck_backends.disks.scratch import OnNode, is_shared, probe_here, scratch_paths
 from qdeck_backends.jobscript import SCRATCH_KEPT, SCRATCH_MARKER, SCRATCH_PREFIX
 from qdeck_backends.transport.base import Command, Result, Transport
+from qdeck_store.answers import Leftover
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import BadReply, NotConnected, QdeckError, Refused
 from qdeck_store.records import Job
@@ -48,21 +48,6 @@ case ${{1##*/}} in {SCRATCH_PREFIX}*) ;; *) refuse "qdeck did not make it" ;; es
 chmod -R u+rwX -- "$1" 2>/dev/null
 rm -rf -- "$1"
 """
-
-
-class Leftover(NamedTuple):
-    """Something of the user's on scratch; with `error`, a place that couldn't be searched."""
-
-    # None on a shared file system.
-    node: str | None
-    path: str
-    job_id: str | None = None
-    # Set where qdeck made the folder for a job that is known to be over. Only such a folder can be removed.
-    tag: str | None = None
-    size: int | None = None
-    # Copying back failed, so this is the only copy of the job's results.
-    has_results: bool = False
-    error: str | None = None
 
 
 async def find_leftovers(

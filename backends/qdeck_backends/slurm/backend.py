@@ -3,18 +3,19 @@
 from collections.abc import AsyncGenerator, Hashable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from typing import cast
 
 from qdeck_backends import disks
 from qdeck_backends.interface import Capacity, Context, Plan, Refusals, Stream
 from qdeck_backends.jobscript import FolderBackend
-from qdeck_backends.slurm import actions, checks, explain, nodes, resize, shells, site, submit, usage
+from qdeck_backends.slurm import actions, checks, explain, nodes, resize, shells, site, submit, usage, values
 from qdeck_backends.slurm import jobs as squeue
 from qdeck_backends.slurm.accounting import Accounting
 from qdeck_backends.slurm.memory_kills import MemoryKills
 from qdeck_backends.slurm.script import dialect
 from qdeck_backends.slurm.tables import slurm
 from qdeck_backends.transport.base import Report, Terminal, Window
-from qdeck_store.answers import Check, Explanation, Usage
+from qdeck_store.answers import Check, Explanation, Leftover, Usage
 from qdeck_store.errors import NoAccounting, Refused
 from qdeck_store.forms import Field, Kind
 from qdeck_store.profile import Ability, Profile
@@ -38,7 +39,7 @@ class SlurmBackend(FolderBackend):
         abilities=(
             *(Ability.SUBMIT, Ability.KILL, Ability.HOLD, Ability.CLEAR, Ability.REQUEUE, Ability.RESIZE),
             *(Ability.SHELL, Ability.ATTACH, Ability.LOGS, Ability.FETCH, Ability.SCRATCH),
-            *(Ability.EXPLAIN, Ability.USAGE, Ability.CATCH_UP),
+            *(Ability.EXPLAIN, Ability.USAGE, Ability.CATCH_UP, Ability.LEFTOVERS),
         ),
         submit_keys=(
             *("command", "script", "native", "queue", "account", "qos", "slots", "nodes", "per_node", "memory", "time"),
@@ -76,7 +77,7 @@ class SlurmBackend(FolderBackend):
                     failed += (job for each in batch if _FAILED in each for job in squeue.parse_record(each))
                     batch = [each for each in batch if _FAILED not in each]
                 yield batch
-        yield await self._with_causes(failed)
+        yield cast("Sequence[Hashable]", await self._with_causes(failed))
 
     def parse_record(self, record: bytes | Job) -> Iterable[Job]:
         return squeue.parse_record(record) if isinstance(record, bytes) else (record,)
@@ -164,12 +165,16 @@ class SlurmBackend(FolderBackend):
             self.transport, self.config, [each.name for each in nodes], reach.nodes, reach
         )
 
-    async def leftovers(self, finished: Sequence[Job], running: Sequence[Job]) -> list[disks.Leftover]:
-        reach = shells.NodeReach(self.transport, self.config, running, finished)
+    async def find_leftovers(self, finished: Sequence[Job], running: Sequence[Job]) -> list[Leftover]:
+        visited = {host: job.queue for job in finished for host in values.hosts(job.hosts)}
+        reach = shells.NodeReach(self.transport, self.config, running, visited)
         return await disks.find_leftovers(self.transport, self.config, finished, reach.nodes, reach)
 
-    async def remove_leftover(self, leftover: disks.Leftover, job: Job, running: Sequence[Job]) -> None:
-        reach = shells.NodeReach(self.transport, self.config, running, [job._replace(hosts=leftover.node)])
+    async def remove_leftover(self, leftover: Leftover, running: Sequence[Job]) -> None:
+        known = (await self.capacity()).nodes if leftover.node else ()
+        usual = self.config.queue or self.profile.default_queue
+        queues = {node.name: usual if usual in node.pools else node.pools[0] for node in known}
+        reach = shells.NodeReach(self.transport, self.config, running, queues)
         await disks.remove_leftover(self.transport, leftover, reach)
 
     async def explain(self, job: Job) -> Explanation:

@@ -1,7 +1,7 @@
 """Running things on compute nodes with srun: shells, and the scratch probe."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from qdeck_backends.slurm import values
 from qdeck_backends.slurm.ids import raw_id
@@ -48,22 +48,26 @@ def attach(job: Job, shell: str) -> Command:
 
 
 class NodeReach:
-    """Runs a command on a node: as a step of a running job, or else as a small job where a finished one ran."""
+    """Runs a command on a node: as a step of a running job, or else as a small job in the node's partition."""
 
     def __init__(
-        self, transport: Transport, config: ClusterConfig, running: Sequence[Job], finished: Sequence[Job] = ()
+        self,
+        transport: Transport,
+        config: ClusterConfig,
+        running: Sequence[Job],
+        partitions: Mapping[str, str | None] | None = None,
     ) -> None:
         self._transport, self._config = transport, config
         self._running = {host: job for job in running for host in values.hosts(job.hosts)}
-        self._finished = {host: job for job in finished for host in values.hosts(job.hosts)}
+        self._partitions = partitions or {}
         # Steps and jobs leave records, so a read-only cluster gets neither.
-        self.nodes = [] if config.read_only else list(self._finished if finished else self._running)
+        self.nodes = [] if config.read_only else list(self._running if partitions is None else partitions)
 
     async def __call__(self, node: str, command: Command) -> Result:
         rest = [f"--nodelist={node}", "--chdir=/", "--quiet", *command.argv]
         if job := self._running.get(node):
             return await self._transport.run(_step(job, "qdeck-probe", ["--gres=none", *rest]))
-        wanted = {"partition": self._finished[node].queue, "account": self._config.account, "qos": self._config.qos}
+        wanted = {"partition": self._partitions.get(node), "account": self._config.account, "qos": self._config.qos}
         options = [f"--{name}={value}" for name, value in wanted.items() if value]
         options += ["--immediate=10", "--time=5", "--mem=100M", "--job-name=qdeck-probe"]
         return await self._transport.run(Command(["srun", *_ONE_TASK, *options, *rest], unset=ENCLOSING_JOB))

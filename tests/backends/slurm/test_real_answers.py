@@ -3,7 +3,7 @@
 import pytest
 
 from qdeck_backends.transport.base import Window
-from qdeck_store.errors import NoAccounting, Refused
+from qdeck_store.errors import NoAccounting
 from qdeck_store.spec import ShellSpec
 from qdeck_store.units import GIB, MIB
 from tests.support.waiting import eventually
@@ -101,22 +101,6 @@ async def test_scratch_is_measured_on_the_nodes_of_my_jobs_only(cluster):
     assert rows.pop(("n2", local)).bytes_total == 2 * GIB
     assert rows.pop((None, shared)).bytes_free > 0
     assert {key: row.bytes_total for key, row in rows.items()} == {(name, local): None for name in ("n1", "n3", "g1")}
-
-
-async def test_what_a_job_left_on_a_node_is_found_and_only_qdecks_folder_is_removed(cluster):
-    folder = cluster.bed.workdir()
-    litter = f'mkdir "{cluster.bed.scratch}/mine.$SLURM_JOB_ID"; echo 42 >result; chmod a-w "{folder}"'
-    job = await cluster.submit(litter, scratch={"copy_out": ["result"]}, workdir=str(folder))
-    job = await cluster.until(job, "failed")
-    root = cluster.bed.node_scratch(cluster.service)[job.hosts]
-    theirs, ours = sorted(await cluster.backend.leftovers([job], []), key=lambda each: each.path)
-    assert (ours.node, ours.tag, theirs.job_id, theirs.tag) == (job.hosts, job.tag, job.id, None)
-    assert ours.has_results
-    await cluster.backend.remove_leftover(ours, job, [])
-    with pytest.raises(Refused, match="did not make it"):
-        await cluster.backend.remove_leftover(theirs, job, [])
-    assert not (root / ours.path.rpartition("/")[2]).exists()
-    (root / f"mine.{job.id}").rmdir()
 
 
 async def test_a_shell_that_gets_no_slots_is_recognised(cluster):

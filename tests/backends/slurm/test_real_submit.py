@@ -102,6 +102,9 @@ async def test_a_warned_job_requeues_itself_and_resumes_from_its_checkpoint(clus
     job = await cluster.submit(command, time="30m", scratch={"checkpoint": ["state"], "resubmit": 1})
     await eventually(lambda: "ready" in cluster.shell(f"cat {job.stdout}", check=False))
     cluster.shell(f"scancel --batch --signal=USR1 {job.id}")
+    await cluster.until(job, "pending", "succeeded")
+    # On a loaded machine the job may stop too slowly to escape Slurm's two-minute delay.
+    cluster.shell(f"scontrol update JobId={job.id} StartTime=now", check=False)
     assert await cluster.output(job) == "ready\nresumed\n"
     assert (await cluster.now(job)).restarts == 1
 

@@ -1,0 +1,38 @@
+"""Answers about Slurm jobs, through the daemon and the commands."""
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.clusters("slurm")
+
+
+@pytest.fixture(autouse=True)
+def _configured(qdeck, bed):
+    qdeck.configure(hpc=bed.cluster("slurm"))
+
+
+def test_what_a_job_left_on_a_node_is_found_and_only_qdecks_folder_is_removed(qdeck, bed):
+    folder = bed.workdir()
+    litter = f'mkdir "{bed.scratch}/mine.$SLURM_JOB_ID"; echo 42 >result; chmod a-w "{folder}"'
+    (qdeck.cwd / "job.toml").write_text(f"command = '{litter}'\n[scratch]\ncopy_out = ['result']\n")
+    ref = qdeck.submit("hpc", "--workdir", folder, "--queue", "gpu", "--gpus", 1, "job.toml")
+    qdeck.wait_for(ref, "failed")
+    root = bed.node_scratch("slurm")["g1"]
+
+    theirs, ours = sorted(qdeck.json("leftovers"), key=lambda each: each["path"])
+    assert (ours["node"], ours["has_results"], theirs["tag"]) == ("g1", True, None)
+    qdeck.run("leftovers", "--remove", "--results-too", "--yes")
+    assert not (root / ours["path"].rpartition("/")[2]).exists()
+    (root / f"mine.{ref.partition(':')[2]}").rmdir()
+
+
+def test_why_a_job_waits_or_failed_and_what_it_used(qdeck):
+    hungry = "import time; held = b'x' * 100 * 2**20; time.sleep(600)"
+    killed = qdeck.submit("hpc", "--memory", "20M", "--", "python3", "-c", hungry)
+    too_long = qdeck.submit("hpc", "--time", "30d", "--", "true")
+    qdeck.wait_for(too_long, "pending", reason="PartitionTimeLimit")
+    assert "asks for 30d, and main allows 7d" in qdeck.run("why", too_long).stdout
+    qdeck.wait_for(killed, "failed")
+    wait_until(lambda: "memory" in qdeck.run("why", killed).stdout.partition("\n")[0])
+    assert qdeck.json("usage", killed)["peak_memory"] > 20 * 2**20
