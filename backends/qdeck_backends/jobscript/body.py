@@ -95,7 +95,7 @@ def _events(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> lis
             limit=spec.time if heeds_limit else None,
             lead=warning_lead(spec.time),
             # Slurm looks at time limits twice a minute.
-            patience=120 if dialect.warning_signals else 30,
+            patience=dialect.awaits_limit and (120 if dialect.warning_signals else 30),
             resubmits=spec.scratch.resubmit if spec.scratch else 0,
         ),
         settings(

@@ -22,12 +22,14 @@ class Dialect:
     on_host: str | None = None
     # Expression, in place of `on_host` where the scheduler starts the script on every node: this node's number.
     shard: str | None = None
-    # Lines that queue the job again, run last of all. They may exit.
+    # Lines that queue the job again, run last of all. They may exit; if they succeed, the script exits with 124.
     requeue: str | None = None
     # Sent `warning_lead` seconds before the time limit. Left out, the script times itself.
     warning_signals: tuple[str, ...] = ()
     # Whether those also announce a suspension, so that one far from the limit only saves a checkpoint.
     warns_of_suspension: bool = False
+    # Whether a job that has cleaned up waits to be ended at its limit. If not, it exits with 124 at once.
+    awaits_limit: bool = True
     # Sent when the job is killed, some seconds before SIGKILL.
     stop_signals: tuple[str, ...] = ("TERM",)
     # Lines that see, and may change, $qdeck_status before the script exits with it.

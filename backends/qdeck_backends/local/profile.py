@@ -21,6 +21,7 @@ PROFILE = Profile(
         Ability.LOGS,
         Ability.FETCH,
         Ability.SCRATCH,
+        Ability.LEFTOVERS,
         Ability.EXPLAIN,
         Ability.USAGE,
     ),

@@ -54,8 +54,10 @@ class Node:
         wait_until((self.root / name).exists, what=lambda: f"{name}; stderr: {self.err}")
 
     def saved(self, which="current", name="state"):
-        found = sorted(self.folder.glob(f"qdeck-checkpoints/**/{which}/{name}"))
-        return [path.read_text() for path in found]
+        try:
+            return [path.read_text() for path in sorted(self.folder.glob(f"qdeck-checkpoints/*/{which}/{name}"))]
+        except FileNotFoundError:  # A save is renaming them.
+            return []
 
     @property
     def out(self):

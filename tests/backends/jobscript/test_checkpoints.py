@@ -68,6 +68,12 @@ def test_a_file_that_changes_during_the_copy_is_read_again(node, monkeypatch):
     assert (node.saved(), node.saved("previous")) == (["first half\nsecond half\n"], [])
 
 
+def test_a_file_that_is_replaced_faster_than_it_is_copied_is_saved_and_the_command_goes_on(node):
+    node.start("n=0; while echo $((n += 1)) >part; do mv part state; sleep 0.01; done", scratch=OFTEN)
+    (earlier,) = wait_until(lambda: node.saved("previous"))
+    wait_until(lambda: [state for state in node.saved() if int(state) > int(earlier)])
+
+
 def test_a_command_that_saves_when_told_to_stop_has_that_kept(node):
     job = node.start(f"""trap 'echo last >state; exit' TERM; {COUNT} ({LAST}) & wait""", scratch=RARELY)
     node.wait_for("started-1")

@@ -1,7 +1,7 @@
 # Checkpoints: whole sets of files in $qdeck_saves/current and previous. A set is copied aside, checked, then renamed.
 # qdeck_checkpoints calls its argument with the job's patterns.
 
-qdeck_save_at=$((qdeck_began + qdeck_every))
+qdeck_save_at=$((qdeck_began + qdeck_every)) qdeck_paused=
 
 # A line for each file: device and inode, second of the last change, size, exact time, name.
 qdeck_signature() {
@@ -34,6 +34,7 @@ qdeck_is_being_written() {
 qdeck_settle() {
   qdeck_before=$(qdeck_checkpoints qdeck_signature) qdeck_first=$qdeck_before qdeck_polls=15
   while qdeck_is_being_written; do
+    [ -z "$qdeck_paused" ] || return 1
     [ $((qdeck_polls -= 1)) -gt 0 ] || { [ "$qdeck_before" = "$qdeck_first" ]; return; }
     qdeck_nap
     qdeck_before=$(qdeck_checkpoints qdeck_signature)
@@ -67,22 +68,32 @@ qdeck_try_save() {
   return 0
 }
 
+# For files that are replaced faster than they can be copied.
+qdeck_try_save_paused() {
+  qdeck_paused=$(qdeck_family)
+  kill -s STOP $qdeck_paused 2>/dev/null
+  qdeck_try_save
+  qdeck_result=$?
+  kill -s CONT $qdeck_paused 2>/dev/null
+  [ "$qdeck_result" -ne 2 ] || qdeck_nap
+  return $qdeck_result
+}
+
 qdeck_save() {
-  for qdeck_attempt in 1 2 3; do
-    qdeck_shielded qdeck_try_save
+  for qdeck_how in '' _paused _paused _paused; do
+    qdeck_shielded "qdeck_try_save$qdeck_how"
     case $? in
       0) return 0 ;;
       1) qdeck_say "the checkpoint could not be saved in $qdeck_saves"; return 1 ;;
     esac
-    [ -z "$qdeck_stop" ] || break
+    [ -z "$qdeck_stop" ] || [ -z "$qdeck_how" ] || break
   done
   qdeck_say "the checkpoint kept changing while it was read, so the one before stands"
   return 2
 }
 
 qdeck_meanwhile() {
-  [ -z "$qdeck_stop" ] || return
-  [ -n "$qdeck_warning" ] || [ "${qdeck_now:-0}" -ge "$qdeck_save_at" ] || return
+  [ "${qdeck_now:-0}" -ge "$qdeck_save_at" ] || return
   qdeck_pause=$qdeck_every
   qdeck_save || [ "$qdeck_pause" -le 60 ] || qdeck_pause=60
   qdeck_now=$(qdeck_shielded date +%s)
@@ -95,7 +106,7 @@ qdeck_before_stop() { qdeck_save; }
 qdeck_after_command() {
   if [ -n "$qdeck_signalled" ] || { [ -z "$qdeck_ending" ] && [ "$qdeck_status" -gt 128 ]; }; then
     qdeck_before=$(qdeck_shielded qdeck_checkpoints qdeck_signature)
-    if printf '%s\n' "$qdeck_before" | awk -v end="$qdeck_now" '$2 + 1 >= end { late = 1 } END { exit !late }'; then
+    if printf '%s\n' "$qdeck_before" | awk -v end="${qdeck_ended_at:-0}" '$2 + 1 >= end { late = 1 } END { exit !late }'; then
       [ "$qdeck_before" = "$(cat "$qdeck_made/saved" 2>/dev/null)" ] ||
         qdeck_say "the command was killed just as it wrote its checkpoint, so the one before stands"
       return 0

@@ -35,7 +35,7 @@ qdeck_next_event() {
 
 # Slurm warns up to a minute early, which would cost a short job much of its time.
 qdeck_heed_warning() {
-  qdeck_warning=
+  qdeck_warning= qdeck_save_at=0
   qdeck_planned=$((qdeck_began + ${qdeck_limit:-999999999} - qdeck_lead))
   if [ $((qdeck_planned - qdeck_now)) -le 60 ]; then
     qdeck_deadline=$qdeck_planned
@@ -69,14 +69,15 @@ qdeck_resubmit() {
     qdeck_say "the job has used up its resubmits ($qdeck_resubmits); restart it to carry on"
   elif mkdir -p "$qdeck_store" && printf '%s %s\n' $((qdeck_count + 1)) "$qdeck_tag" >"$qdeck_store/resubmits"; then
     qdeck_say "queueing the job again ($((qdeck_count + 1)) of $qdeck_resubmits)"
-    qdeck_requeue || qdeck_say "the scheduler would not queue the job again"
+    qdeck_requeue && exit 124
+    qdeck_say "the scheduler would not queue the job again"
   fi
 }
 
 # The scheduler is left to end the job, so that its records give the time limit as the cause.
 qdeck_await_limit() {
   [ -z "$qdeck_stop" ] && [ "$qdeck_resubmits" -gt 0 ] && qdeck_resubmit
-  qdeck_deadline=$((qdeck_deadline + qdeck_lead + qdeck_patience))
+  [ -z "$qdeck_patience" ] || qdeck_deadline=$((qdeck_deadline + qdeck_lead + qdeck_patience))
   until [ -n "$qdeck_stop" ] || [ "${qdeck_now:-0}" -ge "$qdeck_deadline" ]; do qdeck_next_event; done
   [ -z "$qdeck_stop" ] || qdeck_ending=signal
   qdeck_status=124 qdeck_signalled=

@@ -1,6 +1,6 @@
 # Running the command as a child, and stopping it with all its descendants.
 
-qdeck_runner=0 qdeck_running=
+qdeck_runner=0 qdeck_running= qdeck_ended_at=
 
 qdeck_processes() {
   if [ -r /proc/self/status ]; then
@@ -32,7 +32,7 @@ qdeck_start_command() {
     trap : $qdeck_signals
     exec 6>&2 2>&8
     (trap '' USR1 USR2; exec 2>&6 6>&- 8>&-; qdeck_command)
-    echo "exit $?" >&8
+    echo "exit $? $(qdeck_shielded date +%s)" >&8
   ) 5<&- 7<&- 9>&- &
   qdeck_runner=$! qdeck_running=1
 }
@@ -40,7 +40,7 @@ qdeck_start_command() {
 qdeck_follow_command() {
   qdeck_next_event
   case $qdeck_event in
-    exit) qdeck_status=$qdeck_value qdeck_running= qdeck_runner=0 ;;
+    exit) qdeck_status=$qdeck_value qdeck_ended_at=$qdeck_detail qdeck_running= qdeck_runner=0 ;;
     hangup) qdeck_stop=${qdeck_stop:-hangup} ;;
     tick) kill -0 "$qdeck_runner" 2>/dev/null || echo runner-gone >&8 ;;
     runner-gone) [ -z "$qdeck_running" ] || qdeck_status=137 qdeck_signalled=1 qdeck_running= qdeck_runner=0 ;;
@@ -73,12 +73,12 @@ qdeck_supervise() {
   qdeck_must_stop && return
   qdeck_start_command
   while qdeck_follow_command; [ -n "$qdeck_running" ]; do
-    qdeck_meanwhile
     if qdeck_must_stop; then
       qdeck_before_stop
       qdeck_stop_command
       return
     fi
+    qdeck_meanwhile
   done
   qdeck_ending=$qdeck_stop
 }
