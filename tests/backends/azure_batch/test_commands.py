@@ -141,6 +141,7 @@ def test_the_daily_questions_are_answered(signed_in, service):
         userCPUTime="PT2S", kernelCPUTime="PT0S"
     )
     assert '"cpu_time": 2' in qdeck.run("usage", ref, "--json").stdout
+    qdeck.wait_for(qdeck.run("restart", "--failed", "--yes", ref).stdout.strip(), "failed", exit_code=4)
     qdeck.run("refresh", "cloud")
     assert "fits now" in qdeck.run("where", "--slots", "2", "--", "true").stdout.lower()
     assert "no node has 3 slots" in qdeck.run("where", "--slots", "3", "--", "true", status=None).stdout.lower()

@@ -1,8 +1,10 @@
 """Jobs that span nodes, and Windows pools."""
 
 import json
-import shutil
+import re
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,6 +14,7 @@ from qdeck_backends.azure_batch import windows
 from qdeck_store.errors import UsageError
 from tests.backends.azure_batch.standin.image import cmd
 
+RING = Path(__file__).parents[3] / "examples/jobs/ring"
 AWKWARD = [
     "",
     "two words",
@@ -28,12 +31,15 @@ AWKWARD = [
 WORDS = st.lists(st.sampled_from([*'ab \t"\\%^&|<>()!é=;,', "%P%", "%P:a=b%"]), max_size=12).map("".join)
 
 
-@pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs MPI")
-async def test_mpi_ranks_span_the_nodes_of_a_multi_instance_task(cloud, service):
+@pytest.mark.clusters
+async def test_a_real_mpi_program_spans_the_nodes_of_a_multi_instance_task(cloud, bed):
+    subprocess.run(["mpicc", "-o", cloud.origin / "ring", RING / "ring.c"], check=True)
     await cloud.operate("create", "work", nodes=2, inter_node=True)
-    rank = 'echo "${PMI_RANK:-$OMPI_COMM_WORLD_RANK} of $QDECK_SLOTS"'
-    output = await cloud.run("sh", "-c", rank, parallel="mpi", nodes=2, per_node=2)
-    assert sorted(output.splitlines()) == [f"{number} of 4" for number in range(4)]
+    # Left to itself, MPICH listens on every address.
+    keys = {"parallel": "mpi", "nodes": 2, "per_node": 2, "upload": "ring", "env": bed.loopback_env()}
+    output = await cloud.run("./ring", **keys)
+    assert sorted(re.findall(r"rank (\d) of 4", output)) == ["0", "1", "2", "3"]
+    assert "the ranks add up to 6" in output
 
 
 async def test_a_communicating_job_waits_for_all_its_nodes(cloud):
