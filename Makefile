@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests mostly wait, so there are more workers than cores.
 PYTEST := $(BIN)/pytest --dist loadgroup
 WORKERS ?= 3
-CLUSTER_WORKERS ?= 6
+CLUSTER_WORKERS ?= 7
 # The test bed's services that `make test-clusters` starts; by default, all.
 CLUSTERS ?=
 
