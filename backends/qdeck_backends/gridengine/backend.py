@@ -1,4 +1,4 @@
-"""The half of the backend that acts: submits, changes, shells and answers."""
+"""The part of the backend that acts: submits, changes, shells and answers."""
 
 import posixpath
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from qdeck_backends.gridengine import actions, checks, details, explain, logs, r
 from qdeck_backends.gridengine.commands import query
 from qdeck_backends.gridengine.logs import Outputs
 from qdeck_backends.gridengine.plan import Places, Sketch
+from qdeck_backends.gridengine.scratch import ScratchWatcher
 from qdeck_backends.gridengine.tasks import labels, split_id
-from qdeck_backends.gridengine.watch import Watcher
 from qdeck_backends.interface import Context, Plan, Refusals, Stream
 from qdeck_backends.jobscript import scratch_root
 from qdeck_backends.transport.base import Command, Report, Terminal, Window
@@ -24,14 +24,14 @@ from qdeck_store.states import State
 REMEMBERED_OUTPUTS = 1000
 
 
-class GridEngineBackend(Watcher):
+class GridEngineBackend(ScratchWatcher):
     probe = Command(["qstat", "-xml", "-g", "c"])
     profile = Profile(
         title="Grid Engine",
         abilities=(
             *(Ability.SUBMIT, Ability.KILL, Ability.HOLD, Ability.CLEAR, Ability.REQUEUE, Ability.RESIZE),
             *(Ability.SHELL, Ability.ATTACH, Ability.LOGS, Ability.FETCH, Ability.SCRATCH),
-            *(Ability.EXPLAIN, Ability.USAGE, Ability.CATCH_UP),
+            *(Ability.EXPLAIN, Ability.USAGE, Ability.CATCH_UP, Ability.LEFTOVERS),
         ),
         submit_keys=(
             *("command", "script", "native", "queue", "account", "slots", "nodes", "per_node", "memory", "time"),
@@ -108,6 +108,8 @@ class GridEngineBackend(Watcher):
         facts = (await details.ask(self.transport, job.id)).get(job.id)
         if facts is None:
             raise Refused(f"{job.ref} is no longer in the queue.")
+        if job.tag:
+            resize.refuse_unheard_limit(facts, change, self.site)
         options, shown = resize.alteration(facts, change, self.site)
         if options:
             result = await self.transport.run(query("qalter", *options, job.id))
@@ -123,8 +125,7 @@ class GridEngineBackend(Watcher):
         return shells.lacked_capacity(status, output)
 
     async def attach(self, job: Job, window: Window) -> Terminal:
-        full = any(node.name == job.hosts and node.slots_free == 0 for node in self.nodes)
-        if full and self.site.settings.node_access == "qrsh":
+        if self.site.settings.node_access == "qrsh" and await self._is_full(job.hosts):
             raise Refused(
                 f"A shell on {job.hosts} needs a slot there, and none is free. "
                 'If the site lets you ssh to nodes, set node_access = "ssh" in the config.'
@@ -163,6 +164,9 @@ class GridEngineBackend(Watcher):
             *await checks.checks(self.transport, self.site),
             *await disks.check_scratch(self.transport, self.config),
         ]
+
+    async def _is_full(self, name: str | None) -> bool:
+        return any(node.name == name and node.slots_free == 0 for node in (await self.capacity()).nodes)
 
     async def _outputs_of(self, job: Job) -> Outputs | None:
         number = split_id(job.id)[0]

@@ -29,8 +29,8 @@ class Details(NamedTuple):
     stdout: str | None
     stderr: str | None
     merged: bool
+    notifies: bool
     requests: dict[str, str]
-    soft_requests: dict[str, str]
     queues: tuple[str, ...]
     pe: str | None
     slots: int
@@ -81,8 +81,8 @@ def _details(job: Element, root: Element) -> Details:
         stdout=first("JB_stdout_path_list", "PN_path"),
         stderr=first("JB_stderr_path_list", "PN_path"),
         merged=job.findtext("JB_merge_stderr") == "true",
+        notifies=job.findtext("JB_notify") == "true",
         requests=requests("JB_hard_resource_list"),
-        soft_requests=requests("JB_soft_resource_list"),
         queues=tuple(texts(job, "JB_hard_queue_list", "QR_name")),
         pe=job.findtext("JB_pe") or None,
         slots=values.count(first("JB_pe_range", "RN_min")) or 1,

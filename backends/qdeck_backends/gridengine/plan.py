@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from qdeck_backends.gridengine import directives, script
@@ -108,9 +109,10 @@ def build(
         text = "\n".join(["#!/bin/sh", *lines, ""])
         text += script.prelude(spec, places.control, array, after, has_master_filter=site.has_master_filter)
         if spec.native is None:
-            text += job_body(
-                spec, script.dialect(site.settings), tag=tag, folder=quote(places.folder), scratch=places.scratch
-            )
+            # The limit may come from a directive or the queue, and the script tells a warning from a suspension by it.
+            timed = replace(spec, time=asked.size.time)
+            dialect = script.dialect(site.settings)
+            text += job_body(timed, dialect, tag=tag, folder=quote(places.folder), scratch=places.scratch)
         else:
             text += script.native_launcher(spec, written, array)
             files["script"] = to_bytes(spec.native)

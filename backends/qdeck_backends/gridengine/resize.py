@@ -11,6 +11,13 @@ from qdeck_store.spec import Resize
 RUNNING = "Grid Engine can't resize a job that has started; restart it with the new size instead."
 
 
+def refuse_unheard_limit(job: Details, change: Resize, site: Site) -> None:
+    """For qdeck's own jobs. A staged job's script would take a much earlier warning for a suspension, and carry on."""
+    limit = resources.read(job.requests, job.slots, job.pe, site).time
+    if job.notifies and change.time and (limit is None or ("s_rt" in job.requests and change.time < limit)):
+        raise Refused("A job with [scratch] can't get a shorter time limit in place; restart it with the new time.")
+
+
 def alteration(job: Details, change: Resize, site: Site) -> tuple[list[str], Resize]:
     """qalter's options, and what the job will show afterwards."""
     before = resources.read(job.requests, job.slots, job.pe, site)

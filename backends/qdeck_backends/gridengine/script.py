@@ -77,6 +77,8 @@ def dialect(settings: Settings) -> Dialect:
         requeue="exit 99",
         warning_signals=("USR1",),
         warns_of_suspension=True,
+        # After its warning Grid Engine holds back the hard limit for 90 s.
+        awaits_limit=False,
         stop_signals=("USR2", "TERM"),
         before_exit=_BEFORE_EXIT,
     )

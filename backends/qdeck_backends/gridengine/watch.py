@@ -1,11 +1,10 @@
-"""The half of the backend that watches: jobs, outcomes, nodes and disks."""
+"""The part of the backend that watches jobs, outcomes and nodes."""
 
 import time
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from qdeck_backends import disks
 from qdeck_backends.gridengine import accounting, capacity, details, listing, outcomes, shells, site
 from qdeck_backends.gridengine.capacity import Host
 from qdeck_backends.gridengine.commands import query, repeated
@@ -15,11 +14,9 @@ from qdeck_backends.gridengine.settings import CONFIG_FIELDS, Settings
 from qdeck_backends.gridengine.tasks import split_id
 from qdeck_backends.interface import Capacity, Context
 from qdeck_backends.jobscript import FolderBackend
-from qdeck_backends.transport.base import Command, Result
 from qdeck_store.answers import Usage
 from qdeck_store.errors import NoAccounting
 from qdeck_store.records import Job, Node, Scratch
-from qdeck_store.states import NodeState, State
 from qdeck_store.text import decode
 
 MAX_HOSTS_AT_ONCE = 500
@@ -36,7 +33,7 @@ class Watcher(FolderBackend):
         self.control = Control(self.transport, self.config)
         self.nodes: Sequence[Node] = ()
         self._gpu_totals: dict[str, int | None] = {}
-        self._sensed: list[Scratch] = []
+        self.sensed: list[Scratch] = []
 
     async def survey(self) -> None:
         self.site = await site.survey(self.transport, self.site.settings)
@@ -104,39 +101,8 @@ class Watcher(FolderBackend):
         self.nodes = list(nodes.values())
         shared = {path.rstrip("/") for path in self.config.shared_scratch}
         path = next((path for path in self.config.scratch if path.rstrip("/") not in shared), None)
-        self._sensed = capacity.sensed_scratch(hosts, self.site, path or "scratch", time.time())
-        return Capacity(self.nodes, capacity.pools(hosts, nodes, self.site), self._sensed)
-
-    async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
-        """What the load sensor publishes needs no probe."""
-        if not self.nodes:
-            await self.capacity()
-        sensed = {row.path for row in self._sensed}
-        config = replace(self.config, scratch=tuple(path for path in self.config.scratch if path not in sensed))
-        access = self.site.settings.node_access
-        # qrsh starts a job, for which it needs a free slot.
-        by_qrsh = access == "qrsh" and not self.config.read_only
-        usable = {
-            node.name
-            for node in nodes
-            if (node.slots_free if by_qrsh else access == "ssh" and node.state is not NodeState.DOWN)
-        }
-        mine = {job.hosts for job in running if job.state is State.RUNNING}
-        reachable = [name for name in usable if name in mine]
-        probed = await disks.measure_scratch(
-            self.transport, config, [node.name for node in nodes], reachable, self._on_node
-        )
-        return [*self._sensed, *probed]
-
-    async def account_options(self) -> list[str]:
-        """The config's account, as a project if the site has one of that name."""
-        if not self.config.account:
-            return []
-        projects = decode((await self.transport.run(query("qconf", "-sprjl"))).stdout).splitlines()
-        return ["-P" if self.config.account in projects else "-A", self.config.account]
-
-    async def _on_node(self, node: str, command: Command) -> Result:
-        return await self.transport.run(shells.on_node(node, command, await self.account_options(), self.site))
+        self.sensed = capacity.sensed_scratch(hosts, self.site, path or "scratch", time.time())
+        return Capacity(self.nodes, capacity.pools(hosts, nodes, self.site), self.sensed)
 
     async def _owner(self) -> str | None:
         return None if self.config.users == "all" else (await self.transport.account()).user

@@ -24,7 +24,10 @@ def test_the_captured_setup(site):
     )
     assert (site.queues["short.q"], site.queues["all.q"].time_limit) == (Queue(("smp",), 3600), None)
     assert {name: pe.nodes(4) for name, pe in site.parallel_environments.items()} == {
-        "smp": 1, "mpi": None, "mpi2": 2, "pernode": 4
+        "smp": 1,
+        "mpi": None,
+        "mpi2": 2,
+        "pernode": 4,
     }
     assert site.keeps_accounting
 

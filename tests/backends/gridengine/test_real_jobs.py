@@ -118,7 +118,8 @@ async def test_the_hourly_sweep_removes_what_finished_jobs_left(cell):
 
 async def test_a_native_script_keeps_its_directives_unless_a_key_overrides(cell):
     script = (
-        "#!/bin/bash\n#$ -N mine -pe smp 2\n#$ -l h_rt=0:10:00,h_vmem=100M  # small\n#$ -j y -o $JOB_NAME-$TASK_ID.log\n"
+        "#!/bin/bash\n#$ -N mine -pe smp 2\n#$ -l h_rt=0:10:00,h_vmem=100M  # small\n"
+        "#$ -j y -o $JOB_NAME-$TASK_ID.log\n"
         'echo "$NSLOTS $SGE_TASK_ID ${BASH_VERSION:+bash}"; echo oops >&2\n'
     )
     plain = await cell.submit(JobSpec(native=script + "#$ -S /bin/bash\n", hold=True))
@@ -156,7 +157,7 @@ async def test_a_job_writes_its_own_id_if_qsub_could_not(cell):
 
 
 async def test_what_qsub_refuses_is_a_refusal(cell):
-    with pytest.raises(Refused, match="unknown resource.*nonesuch"):
+    with pytest.raises(Refused, match=r"unknown resource.*nonesuch"):
         await cell.submit(sh("true", directives=("-l nonesuch=1",)))
 
 
@@ -187,9 +188,9 @@ async def test_mpi_ranks_and_shards_span_nodes(cell):
 async def test_a_job_warned_of_its_limit_requeues_itself_and_resumes(cell):
     lines = "if [ -f state ]; then cat state; else echo saved >state; exec sleep 600; fi"
     resumed = await cell.submit(sh(lines, time=12, scratch=Staging(checkpoint=("state",), resubmit=1)))
-    stopped = await cell.submit(sh("echo half >out; exec sleep 600", time=12, scratch=Staging(copy_out=("out",))))
-    ended = await cell.finish(resumed, stopped)
-    assert [(job.state, job.cause, job.restarts) for job in ended] == [
+    copying = sh("echo half >out; exec sleep 600", directives=("-l h_rt=12",), scratch=Staging(copy_out=("out",)))
+    stopped = await cell.submit(copying)
+    assert [(job.state, job.cause, job.restarts) for job in await cell.finish(resumed, stopped)] == [
         (State.SUCCEEDED, None, 1),
         (State.FAILED, Cause.TIME_LIMIT, 0),
     ]

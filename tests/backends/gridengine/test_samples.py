@@ -36,7 +36,9 @@ def test_son_of_grid_engine_listings(sample):
     jobs = jobs_of(sample("soge_qstat-g-dt.xml"))
     assert {job_id: job.state for job_id, job in jobs.items()} == {
         **dict.fromkeys(["95.1", "95.2", "95.3", "96", "94"], State.RUNNING),
-        "73": State.SUSPENDED, "97": State.PENDING, "72": State.HELD,
+        "73": State.SUSPENDED,
+        "97": State.PENDING,
+        "72": State.HELD,
     }
     assert (jobs["97"].slots, jobs["72"].slots) == (3, 8)
     jobs = jobs_of(sample("soge_qstat-f-g-dt.xml"))
