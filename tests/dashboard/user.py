@@ -5,7 +5,6 @@ from textual.keys import _character_to_key, key_to_character
 
 from tests.support.waiting import eventually
 
-
 PATIENCE = 8
 
 
@@ -44,7 +43,9 @@ class User:
         return await eventually(condition, PATIENCE, lambda: f"a change to this screen:\n{self.text}")
 
     async def sees(self, *texts):
-        await eventually(lambda: all(each in self.text for each in texts), PATIENCE, lambda: f"{texts} on:\n{self.text}")
+        await eventually(
+            lambda: all(each in self.text for each in texts), PATIENCE, lambda: f"{texts} on:\n{self.text}"
+        )
 
     async def sees_no(self, text):
         await self.until(lambda: text not in self.text)

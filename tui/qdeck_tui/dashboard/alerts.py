@@ -15,6 +15,8 @@ from qdeck_tui.dashboard.session import Session
 
 _MOST_LISTED = 200
 _MOST_TOASTS = 3
+# The table shows these soon enough, or the user caused them.
+_ROUTINE = ("started", "cancelled")
 _GOOD_NEWS = ("started", "succeeded")
 _LEFT = 30
 
@@ -29,16 +31,17 @@ class Alerts:
         self._read_until = float(read) if read.replace(".", "", 1).isdecimal() else 0.0
 
     def badge(self) -> Line:
-        unread = sum(alert.at > self._read_until for alert in self._listed or ())
+        unread = sum(alert.at > self._read_until and alert.event not in _ROUTINE for alert in self._listed or ())
         return [Span(f"! {plural(unread, 'alert')}", "warn", "screen.alerts")] if unread else []
 
     def update(self) -> None:
         with suppress(StoreError):
             before = self._listed
             self._listed = self._session.store.glance(lambda reader: recent_alerts(reader, limit=_MOST_LISTED))
-            # A start shows in the table soon enough.
             news = [
-                each for each in self._listed if before is not None and each not in before and each.event != "started"
+                each
+                for each in self._listed
+                if before is not None and each not in before and each.event not in _ROUTINE
             ]
             for alert in news[-_MOST_TOASTS:]:
                 self._notify(

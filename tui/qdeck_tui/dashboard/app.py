@@ -49,6 +49,14 @@ class Dashboard(App[None]):
             check_settings(settings)
         chosen = settings.theme or session.memory.text("theme")
         self.theme = look.TERMINAL if self.no_color else chosen if chosen in self.available_themes else look.DARK.name
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._styled_as = self.theme
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """Choosing the theme before the start must not make Textual parse every stylesheet twice."""
+        if self._styled_as != self.theme:
+            self._styled_as = self.theme
+            super().refresh_css(animate)
 
     def get_default_screen(self) -> Screen[None]:
         return Home(self.session)
@@ -56,6 +64,12 @@ class Dashboard(App[None]):
     def on_mount(self) -> None:
         if self.keymap:
             self.set_keymap(self.keymap)
+
+    def on_ready(self) -> None:
+        # All that was built for the first screen lives for good, so no collection need stall a key press on it.
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
 
     def on_unmount(self) -> None:
         self.session.memory.save()
@@ -75,12 +89,10 @@ class Dashboard(App[None]):
 
 def run_dashboard(paths: Paths, config: Config) -> int:
     """Open the dashboard, and give its exit status."""
+    gc.disable()
     try:
         app = Dashboard(Session(paths, config))
     except UsageError as error:
         raise UsageError(f"{paths.config}: [dashboard] {error}") from None
-    # What has been imported lives for good; without this, each full collection stalls a key press.
-    gc.freeze()
-    gc.enable()
     app.run()
     return app.return_code or 0

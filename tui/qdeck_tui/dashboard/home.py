@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
 # Notices that come in a burst share one redraw.
 _GATHER = 0.03
+_WIDE = 160
 
 
 class Home(Screen[None]):
     AUTO_FOCUS = "Table"
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (160, "-wide")]
+    HORIZONTAL_BREAKPOINTS = [(_WIDE, "-wide")]
     BINDINGS = [
         key("L", "login", "Log in", "Log in to a cluster that needs it"),
         key("s", "submit", "Submit", "Submit a job"),
@@ -61,6 +62,8 @@ class Home(Screen[None]):
         self._alerts = Alerts(session, self.notify)
         self._link: Link | None = None
         self._topics: set[str] = set()
+        # Left to the first resize, this would cost a second layout.
+        self.set_class(self.app.size.width >= _WIDE, "-wide")
         self.set_class(session.memory.text("pane") == "hidden", "-no-pane")
 
     def compose(self) -> ComposeResult:

@@ -16,7 +16,7 @@ from qdeck_tui.dashboard.session import Session
 from qdeck_tui.dashboard.table.widget import Table
 from qdeck_tui.dashboard.views.base import View
 
-_ENTRY = 58
+_ENTRY = 54
 
 
 def help_page(home: Screen[None], view: View[Any]) -> Page:

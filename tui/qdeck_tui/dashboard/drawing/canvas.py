@@ -12,9 +12,17 @@ from qdeck_tui.dashboard.drawing.look import painter_of
 from qdeck_tui.dashboard.drawing.spans import Line, cropped, text_of
 
 
-class Canvas(Widget):
+class Painted(Widget):
+    """A widget on the line API. What is the same for all its lines is looked up once for them."""
+
     ALLOW_SELECT = False
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self.painter, self.ground, self.columns = painter_of(self.app), self.rich_style, self.size.width
+        return super().render_lines(crop)
+
+
+class Canvas(Painted):
     def __init__(self, draw: Callable[[int], list[Line]], *, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
         self._draw = draw
@@ -47,9 +55,8 @@ class Canvas(Widget):
         return len(self._lines_for(width))
 
     def render_line(self, y: int) -> Strip:
-        width = self.size.width
-        lines = self._lines_for(width)
-        return painter_of(self.app).strip(cropped(lines[y], width) if y < len(lines) else [], width, self.rich_style)
+        lines = self._lines_for(self.columns)
+        return self.painter.strip(cropped(lines[y], self.columns) if y < len(lines) else [], self.columns, self.ground)
 
     async def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) is None or offset.y >= len(self._lines):

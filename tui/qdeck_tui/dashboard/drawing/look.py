@@ -1,6 +1,5 @@
 """Themes, and the styles that tones have in them."""
 
-from functools import cache
 from typing import Any
 
 from rich.segment import Segment
@@ -10,7 +9,7 @@ from textual.color import Color
 from textual.strip import Strip
 from textual.theme import Theme
 
-from qdeck_tui.dashboard.drawing.spans import Line
+from qdeck_tui.dashboard.drawing.spans import Line, width_of
 
 DARK = Theme(
     "dark",
@@ -43,6 +42,7 @@ LIGHT = Theme(
 TERMINAL = "ansi-dark"
 
 _ROLES = {"ok": "success", "warn": "warning", "bad": "error", "key": "primary", "info": "secondary", "mark": "accent"}
+_GROUNDS = ("cursor", "chip", "found")
 _ANSI = {"ok": "green", "warn": "yellow", "bad": "red", "key": "blue", "info": "cyan", "mark": "magenta"}
 
 
@@ -53,9 +53,9 @@ class Painter:
         self._tones = _ansi_tones() if theme.ansi else _theme_tones(theme)
         self._tones["bold"] = Style(bold=True)
         self._ansi = theme.ansi
-        self.style = cache(self._style)
+        self._styles: dict[tuple[Style, str], dict[str, Style]] = {}
 
-    def _style(self, tone: str, ground: Style) -> Style:
+    def style(self, tone: str, ground: Style) -> Style:
         words = tone.split()
         if self._ansi and "cursor" in words:
             # Reversed colours would turn the row into a patchwork.
@@ -64,8 +64,22 @@ class Painter:
 
     def strip(self, line: Line, width: int, ground: Style, tone: str = "") -> Strip:
         """`tone` is added to that of every span."""
-        segments = [Segment(span.text, self.style(f"{span.tone} {tone}", ground)) for span in line if span.text]
-        return Strip(segments, sum(span.width for span in line)).adjust_cell_length(width, self.style(tone, ground))
+        # Textual's work grows with the number of segments, so padding joins the text before it.
+        texts: list[str] = []
+        tones: list[str] = []
+        for span in line:
+            if tones and (
+                span.tone == tones[-1] or (not span.tone and not span.text.strip() and tones[-1] not in _GROUNDS)
+            ):
+                texts[-1] += span.text
+            elif span.text:
+                texts.append(span.text)
+                tones.append(span.tone)
+        styles = self._styles.setdefault((ground, tone), {})
+        for each in {"", *tones} - styles.keys():
+            styles[each] = self.style(f"{each} {tone}", ground)
+        segments = [Segment(text, styles[each]) for text, each in zip(texts, tones, strict=True)]
+        return Strip(segments, width_of(line)).adjust_cell_length(width, styles[""])
 
 
 _painters: dict[str, Painter] = {}
@@ -94,5 +108,5 @@ def _ansi_tones() -> dict[str, Style]:
     return {
         **{tone: Style(color=name) for tone, name in _ANSI.items()},
         **dict.fromkeys(("dim", "faint"), Style(dim=True)),
-        **dict.fromkeys(("cursor", "chip", "found"), Style(reverse=True)),
+        **dict.fromkeys(_GROUNDS, Style(reverse=True)),
     }

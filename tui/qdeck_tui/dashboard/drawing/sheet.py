@@ -2,8 +2,8 @@
 
 from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, flowed, folded, plain, width_of, wrapped
 
-_LABEL = 10
-_COLUMN = 35
+_LABEL = 11
+_COLUMN = 36
 
 
 class Sheet:
@@ -30,7 +30,6 @@ class Sheet:
 
     def facts(self, *facts: tuple[str, Line | str | None]) -> None:
         """Short facts in columns, and long ones on lines of their own. Those that are None are left out."""
-        self.gap()
         known = [(label, plain(value) if isinstance(value, str) else value) for label, value in facts if value]
         indent = max([_LABEL, *(len(label) + 1 for label, _ in known)])
         column = self.width // max(1, self.width // (_COLUMN + indent - _LABEL))

@@ -1,12 +1,15 @@
 """Lines of toned text. Every span is made harmless as it is built, whoever wrote its text."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from operator import attrgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 from qdeck_store.text import printable
 
 _LONGEST = 4000
+_WIDTH = attrgetter("width")
 
 
 class Span:
@@ -15,8 +18,12 @@ class Span:
     __slots__ = ("action", "text", "tone", "width")
 
     def __init__(self, text: object, tone: str = "", action: str = "") -> None:
-        self.text = printable(str(text)[:_LONGEST])
-        self.width = cell_len(self.text)
+        self.text = text = str(text)[:_LONGEST]
+        if text.isascii() and text.isprintable():
+            self.width = len(text)
+        else:
+            self.text = printable(text)
+            self.width = cell_len(self.text)
         self.tone = tone
         self.action = action
 
@@ -30,13 +37,18 @@ class Span:
 Line = list[Span]
 
 
+@lru_cache(maxsize=256)
+def blank(width: int) -> Span:
+    return Span(" " * width)
+
+
 def plain(value: object, tone: str = "") -> Line:
     """A value, or a dash if it is unknown."""
     return [Span("–", "faint")] if value is None else [Span(value, tone)]
 
 
 def width_of(line: Iterable[Span]) -> int:
-    return sum(span.width for span in line)
+    return sum(map(_WIDTH, line))
 
 
 def text_of(line: Iterable[Span]) -> str:
@@ -58,8 +70,9 @@ def cropped(line: Line, width: int) -> Line:
 
 def fitted(line: Line, width: int, *, right: bool = False) -> Line:
     """Exactly `width` cells."""
-    line = cropped(line, width)
-    gap = [Span(" " * (width - width_of(line)))]
+    if (room := width - width_of(line)) <= 0:
+        return cropped(line, width)
+    gap = [blank(room)]
     return gap + line if right else line + gap
 
 

@@ -15,12 +15,15 @@ from qdeck_tui.dashboard.keys import KeyBar, key
 
 Result = TypeVar("Result")
 
+_WIDE = 110
+
 
 class Dialog(ModalScreen[Result | None]):
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (110, "-wide")]
+    HORIZONTAL_BREAKPOINTS = [(_WIDE, "-wide")]
 
     def __init__(self, title: str, classes: str | None = None) -> None:
         super().__init__(classes=classes)
+        self.set_class(self.app.size.width >= _WIDE, "-wide")
         self.box = Widget(classes="box")
         self.set_heading(title)
 

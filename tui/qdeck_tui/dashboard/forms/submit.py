@@ -53,15 +53,15 @@ class SubmitForm(Form[str]):
         self._previewed = ("Type a command, or open a job file.", "dim")
         self._preview = Canvas(self._draw_preview, classes="text")
         self._scroller = VerticalScroll(self._preview, classes="preview", can_focus=False)
-        self._scroller.border_title = "What will be sent"
+        self._scroller.border_title = " What will be sent "
         self._ranking: list[Placement] = []
         self._where = Canvas(self._draw_ranking, classes="ranking")
-        self._where.border_title = "Where it fits"
+        self._where.border_title = " Where it fits "
         super().__init__("Submit a job", self._fields(), self._shown_values(), focus="command")
 
     def content(self) -> ComposeResult:
-        yield Widget(self.grid, Widget(self._where, self._scroller, classes="side"), classes="halves")
-        yield self.message
+        yield Widget(self.grid, self._scroller, classes="halves")
+        yield from (self._where, self.message)
 
     def _fields(self) -> list[Field]:
         fields = submit_fields(self._cluster, self._draft.values(self._cluster.name), everything=self._all)
@@ -115,7 +115,7 @@ class SubmitForm(Form[str]):
 
     def _draw_ranking(self, width: int) -> list[Line]:
         queue = self._draft.values(self._cluster.name).get("queue") or self._cluster.profile.default_queue
-        return draw_ranking(self._ranking, self._cluster.name, queue, 7 if self.size.height >= 30 else 2)
+        return draw_ranking(self._ranking, self._cluster.name, queue, 6 if self.size.height >= 30 else 2)
 
     async def action_place(self, index: int = 0) -> None:
         await self.take_typing()

@@ -47,8 +47,9 @@ def right_size(job: Job, insight: Insight, size: Sizing, sheet: Sheet) -> None:
     for (label, text), (used, asked) in zip(size.lines(), shares, strict=True):
         if not (live and label == "Time"):
             meter = gauges.bar(used, asked, 8, "key" if label == "CPU" else None)
-            sheet.lines.append([Span(f"{label:<10}", "dim"), *meter, Span(f" {text}")])
-    if advice := written(size.suggested):
+            sheet.lines.append([Span(f"{label:<11}", "dim"), *meter, Span(f" {text}")])
+    # While tasks still run, those that have finished don't show how little would do.
+    if (job.state.is_final or insight.measured.state is State.FAILED) and (advice := written(size.suggested)):
         sheet.say(f"Next time ask for {', '.join(f'{name} {value}' for name, value in advice.items())}.", "info")
 
 

@@ -36,11 +36,14 @@ def describe(job: Job, session: Session, insight: Insight, sheet: Sheet) -> None
     size = sizing(measured, insight.usage, min(now, insight.asked_at or now))
     for warning in (None if job.tasks else time_warning(job, now), memory_warning(measured, size.peak_memory)):
         sheet.say(warning, "bad bold")
+    sheet.gap()
     _facts(job, now, sheet)
     answers.right_size(job, insight, size, sheet)
     if insight.explanation and insight.explanation.details:
         sheet.heading("The scheduler says")
         sheet.say("\n".join(insight.explanation.details), "dim")
+    if job.workdir or job.stdout or job.url:
+        sheet.heading("Files")
     sheet.facts(
         ("Folder", job.workdir),
         ("Output", _within(job.stdout, job.workdir)),

@@ -5,9 +5,9 @@ from functools import lru_cache
 from rich.segment import Segment
 from rich.text import Text
 from textual.strip import Strip
-from textual.widget import Widget
 
 from qdeck_store.text import decode
+from qdeck_tui.dashboard.drawing.canvas import Painted
 from qdeck_tui.dashboard.drawing.look import painter_of
 from qdeck_tui.dashboard.drawing.spans import wrapped
 from qdeck_tui.dashboard.logs.buffer import LogBuffer
@@ -16,9 +16,7 @@ from qdeck_tui.log_text import clean_line
 _LONGEST_LINE = 4000
 
 
-class LogLines(Widget, can_focus=True):
-    ALLOW_SELECT = False
-
+class LogLines(Painted, can_focus=True):
     def __init__(self, buffer: LogBuffer) -> None:
         super().__init__()
         self.buffer = buffer
@@ -74,7 +72,6 @@ class LogLines(Widget, can_focus=True):
         return [whole.crop(start, start + width) for start in range(0, whole.cell_length or 1, width)]
 
     def render_line(self, y: int) -> Strip:
-        width = self.size.width
-        if not self._strips and y < len(notice := wrapped(self.notice, width, "dim")):
-            return painter_of(self.app).strip(notice[y], width, self.rich_style)
-        return (self._strips[y] if y < len(self._strips) else Strip([])).adjust_cell_length(width, self.rich_style)
+        if not self._strips and y < len(notice := wrapped(self.notice, self.columns, "dim")):
+            return self.painter.strip(notice[y], self.columns, self.ground)
+        return (self._strips[y] if y < len(self._strips) else Strip([])).adjust_cell_length(self.columns, self.ground)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from qdeck_store.windows import Query
-from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, width_of
+from qdeck_tui.dashboard.drawing.spans import Line, Span, blank, fitted, width_of
 from qdeck_tui.dashboard.session import Session
 
 GAP = 2
@@ -82,7 +82,7 @@ class Layout:
 
     def row(self, cells: Sequence[Line]) -> Line:
         line: Line = []
-        spacer = Span(" " * self._gap)
+        spacer = blank(self._gap)
         for index, width in self.widths.items():
             line += [*fitted(cells[index], width, right=self.columns[index].right), spacer]
         return line

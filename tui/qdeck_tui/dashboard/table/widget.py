@@ -5,13 +5,12 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import zip_longest
 
 from textual import events
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.strip import Strip
-from textual.widget import Widget
 
 from qdeck_store.windows import Entry, Query
-from qdeck_tui.dashboard.drawing.look import painter_of
+from qdeck_tui.dashboard.drawing.canvas import Painted
 from qdeck_tui.dashboard.drawing.spans import Line, Span, cropped, width_of
 from qdeck_tui.dashboard.keys import key
 from qdeck_tui.dashboard.session import Session
@@ -26,8 +25,7 @@ _WHEEL = 3
 Drawn = tuple[Line, str, bool]
 
 
-class Table(Widget, can_focus=True):
-    ALLOW_SELECT = False
+class Table(Painted, can_focus=True):
     BINDINGS = [
         key("j,down", "down", "Down", action="step(1)", show=False),
         key("k,up", "up", "Up", action="step(-1)", show=False),
@@ -61,14 +59,19 @@ class Table(Widget, can_focus=True):
         self._cells: dict[Hashable, list[Line]] = {}
         self._rows: dict[Hashable, Line] = {}
         self._lines: list[Drawn] = []
+        self._laid_out = Size()
 
     def on_unmount(self) -> None:
         self.viewport.close()
 
-    def on_resize(self) -> None:
-        self.arrangement = Layout(self.arrangement.columns)
-        self.viewport.height = max(1, self.size.height - 1)
-        self.viewport.place(self.viewport.cursor, renewed=True)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Here, and not on the resize event, which comes only after a frame has gone out without the rows.
+        if self.size != self._laid_out:
+            self._laid_out, self.arrangement = self.size, Layout(self.arrangement.columns)
+            self.viewport.height = max(1, self.size.height - 1)
+            self._lines = []
+            self.viewport.place(self.viewport.cursor, renewed=True)
+        return super().render_lines(crop)
 
     def _viewport_changed(self, renewed: bool) -> None:
         self.redraw(renewed=renewed)
@@ -85,7 +88,7 @@ class Table(Widget, can_focus=True):
 
     def redraw(self, *, renewed: bool = False) -> None:
         width, height = self.size
-        if not width:
+        if self.size != self._laid_out or not width:
             return
         visible, layout, context = self.viewport.visible, self.arrangement, self.context()
         known, self._cells = {} if renewed else self._cells, {}
@@ -101,7 +104,7 @@ class Table(Widget, can_focus=True):
         lines += [(*self._row(entry), index in thumb) for index, entry in enumerate(visible)]
         old, self._lines = self._lines, lines if visible else self._message(width, height)
         pairs = enumerate(zip_longest(old, self._lines))
-        if changed := [Region(0, y, width, 1) for y, (before, after) in pairs if before != after]:
+        if old and (changed := [Region(0, y, width, 1) for y, (before, after) in pairs if before != after]):
             self.refresh(*changed)
 
     def context(self) -> Context:
@@ -135,9 +138,8 @@ class Table(Widget, can_focus=True):
 
     def render_line(self, y: int) -> Strip:
         line, tone, thumb = self._lines[y] if y < len(self._lines) else ([], "", False)
-        painter, ground = painter_of(self.app), self.rich_style
-        edge = painter.strip([Span("┃", "dim")] if thumb else [], 1, ground)
-        return painter.strip(line, self.size.width - 1, ground, tone) + edge
+        edge = self.painter.strip([Span("┃", "dim")] if thumb else [], 1, self.ground)
+        return self.painter.strip(line, self.columns - 1, self.ground, tone) + edge
 
     async def action_step(self, rows: int) -> None:
         await self.viewport.move(rows)

@@ -66,6 +66,7 @@ class PoolsView(View[Pool]):
         sheet.add([Span(self.name_of(record), "bold")], _state(record, context))
         for warning in record.warnings:
             sheet.say(warning, "warn")
+        sheet.gap()
         sheet.facts(
             ("Slots", _slots(record, context)),
             ("Free", gauges.count(record.slots_free)),

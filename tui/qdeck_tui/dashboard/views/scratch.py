@@ -125,6 +125,7 @@ class ScratchView(View[Scratch]):
         if record.bytes_used is None and not record.error:
             sheet.say("A node's own disk can be measured while one of your jobs runs there.", "dim")
         files = gauges.share(record.quota_inodes_used, record.quota_inodes, 6, gauges.rounded)
+        sheet.gap()
         sheet.facts(
             ("Used", _used(record, context)),
             ("Free", [*gauges.size(record.bytes_free), Span(" of ", "dim"), *gauges.size(record.bytes_total)]),

@@ -115,6 +115,7 @@ class SlotsView(View[Node]):
             [Span(self.name_of(record), "bold")], _state(record, context), plain(record.native_state or "", "dim")
         )
         sheet.say(record.reason, "warn")
+        sheet.gap()
         sheet.facts(
             ("Slots", _slots(record, context)),
             ("Memory", _memory(record, context._replace(bar_width=18))),
