@@ -86,13 +86,13 @@ def _conductor(spec: JobSpec, dialect: Dialect, tag: str, shard: list[str]) -> l
 
 def _events(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> list[str]:
     heeds_limit = spec.scratch is not None and not is_launched
+    limit = f'qdeck_limit="{dialect.time_limit}"; : "${{qdeck_limit:={spec.time or ""}}}"'
     per_shard = ".shard-$QDECK_SHARD" if spec.parallel is Parallel.SHARDS and dialect.shard else ""
     return [
         'export QDECK_FOLDER="$PWD"',
         settings(
             tag=tag,
             is_launched=is_launched,
-            limit=spec.time if heeds_limit else None,
             lead=warning_lead(spec.time),
             # Slurm looks at time limits twice a minute.
             patience=dialect.awaits_limit and (120 if dialect.warning_signals else 30),
@@ -103,6 +103,7 @@ def _events(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> lis
             warns_of_suspension=dialect.warns_of_suspension,
             stop_signals=" ".join(dialect.stop_signals),
         ),
+        limit if heeds_limit else "qdeck_limit=",
         f'qdeck_store="$QDECK_FOLDER/{staging.store_name(spec)}{per_shard}"',
         function("qdeck_requeue", (heeds_limit and dialect.requeue) or ":"),
         function("qdeck_before_exit", (not is_launched and dialect.before_exit) or ":"),

@@ -24,6 +24,8 @@ class Dialect:
     shard: str | None = None
     # Lines that queue the job again, run last of all. They may exit; if they succeed, the script exits with 124.
     requeue: str | None = None
+    # Expression: the time limit in seconds, which a resize may have changed. Empty, it is the one asked for.
+    time_limit: str = ""
     # Sent `warning_lead` seconds before the time limit. Left out, the script times itself.
     warning_signals: tuple[str, ...] = ()
     # Whether those also announce a suspension, so that one far from the limit only saves a checkpoint.

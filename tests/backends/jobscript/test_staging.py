@@ -83,6 +83,14 @@ def test_without_a_warning_signal_the_job_times_itself_and_kills_what_ignores_it
     assert "time limit" in node.err
 
 
+def test_a_limit_that_was_shortened_after_the_submit_counts(node):
+    dialect = {"time_limit": "$((2 * 60))", "warns_of_suspension": True, "awaits_limit": False}
+    job = node.start(LASTING, scratch=RESULT, time=36000, dialect=dialect)
+    node.wait_for("started")
+    job.send_signal(signal.SIGUSR1)
+    assert job.wait(60) == 124
+
+
 def test_a_missing_input_fails_the_job_before_the_command(node):
     assert node.run("echo ran", scratch=Staging(copy_in=("absent*",))) == 66
     assert "nothing matches absent*" in node.err
