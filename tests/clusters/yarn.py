@@ -1,10 +1,10 @@
-"""YARN with the capacity scheduler: an active and a standby manager, two nodes, and HDFS."""
+"""YARN with the capacity scheduler: an active and a standby manager, two nodes, HDFS and a log server."""
 
 import shlex
 
 from tests.clusters import yarn_site as site
 from tests.clusters.service import Service
-from tests.clusters.yarn_hadoop import Hadoop, jars
+from tests.clusters.yarn_hadoop import PATIENCE, Hadoop, jars
 
 CURL = "curl -fsS -m 20"
 
@@ -20,8 +20,9 @@ class Yarn(Service):
     def start(self, bed):
         hadoop, managers = Hadoop(bed, self.name, node_count=2), list(site.MANAGER_PORTS)
         hadoop.make_network()
-        hadoop.configure(site.failover(hadoop.master), managers)
+        hadoop.configure(site.failover(hadoop.master) | site.aggregation(hadoop.master), managers)
         hadoop.start_daemons(managers)
+        hadoop.spawn("timeline", hadoop.java("timeline"))
         rmadmin = shlex.join(hadoop.java("rmadmin"))
         # A manager always starts as the standby.
         ready = (
@@ -30,6 +31,7 @@ class Yarn(Service):
             + hadoop.nodes_are_up(CURL)
         )
         hadoop.wait_until_ready(ready, CURL)
+        bed.wait_for(self.name, f"{CURL} http://{hadoop.master}:8188/ws/v1/applicationhistory/about", timeout=PATIENCE)
         return {
             "cluster": hadoop.cluster(managers),
             "controller": "yarn.rm1",

@@ -22,6 +22,7 @@ MAIN = {
     "nm": "org.apache.hadoop.yarn.server.nodemanager.NodeManager",
     "namenode": "org.apache.hadoop.hdfs.server.namenode.NameNode",
     "datanode": "org.apache.hadoop.hdfs.server.datanode.DataNode",
+    "timeline": "org.apache.hadoop.yarn.server.applicationhistoryservice.ApplicationHistoryServer",
     "rmadmin": "org.apache.hadoop.yarn.client.cli.RMAdminCLI",
 }
 PATIENCE = 400
@@ -81,6 +82,7 @@ class Hadoop:
         for name, address in self.nodes.items():
             files[f"{name}/yarn-site"] = yarn | site.node(self.root, name, address)
             files[f"{name}/node-resources"] = site.resources(name)
+        files["timeline/yarn-site"] = yarn | {"yarn.timeline-service.enabled": "true"}
         files["resource-types"] = {"yarn.resource-types": site.GPU}
         for name, settings in files.items():
             host.write(conf / f"{name}.xml", site.as_xml(settings | (everywhere or {})))

@@ -1,4 +1,7 @@
-"""YARN with Kerberos, the fair scheduler and log aggregation: a KDC, a manager, a node, and HDFS."""
+"""YARN with Kerberos and the fair scheduler: a KDC, a manager, a node, and HDFS.
+
+Its node serves no logs: under Kerberos that takes Hadoop's native library, which Maven lacks.
+"""
 
 import secrets
 import shlex

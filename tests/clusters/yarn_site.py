@@ -1,7 +1,7 @@
 """Hadoop's configuration for the two test clusters.
 
-The plain one has the capacity scheduler, two managers and simple authentication. The secure one has
-the fair scheduler, Kerberos and log aggregation.
+The plain one has the capacity scheduler, two managers, log aggregation and simple authentication.
+The secure one has the fair scheduler and Kerberos.
 """
 
 from xml.sax.saxutils import escape
@@ -80,11 +80,12 @@ def yarn(root, java_home):
             "resourcemanager.work-preserving-recovery.scheduling-wait-ms": 500,
             "nodemanager.resource.cpu-vcores": NODE_VCORES,
             "nodemanager.resource.memory-mb": NODE_MEMORY_MB,
+            # Otherwise the limit is left to cgroups, which these nodes don't use.
+            "nodemanager.resource.memory.enforced": "false",
             "nodemanager.vmem-check-enabled": "false",
             "nodemanager.container-monitor.interval-ms": 2000,
             "nodemanager.disk-health-checker.interval-ms": 1000,
             "nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
-            "nodemanager.log-container-debug-info.enabled": "false",
             "nodemanager.sleep-delay-before-sigkill.ms": 3000,
             "nodemanager.admin-env": f"JAVA_HOME={java_home},PATH=/usr/bin:/bin",
         },
@@ -124,6 +125,17 @@ def failover(master):
     }
 
 
+def aggregation(master):
+    """A finished application's logs move to HDFS, from where the timeline server serves them."""
+    timeline = "org.apache.hadoop.yarn.server.timeline"
+    return {
+        "yarn.log-aggregation-enable": "true",
+        "yarn.log.server.url": f"http://{master}:8188/applicationhistory/logs",
+        "yarn.timeline-service.hostname": master,
+        "yarn.timeline-service.store-class": f"{timeline}.MemoryTimelineStore",
+    }
+
+
 def capacity():
     return prefixed(
         "yarn.scheduler.capacity",
@@ -153,7 +165,6 @@ def fair(root, master):
         "yarn.scheduler.fair.user-as-default-queue": "false",
         "yarn.scheduler.fair.allow-undeclared-pools": "false",
         "yarn.resource-types.memory-mb.increment-allocation": 128,
-        "yarn.log-aggregation-enable": "true",
     }
 
 

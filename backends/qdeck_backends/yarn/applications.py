@@ -10,10 +10,13 @@ from qdeck_store.states import Cause, State
 from qdeck_store.text import storable
 from qdeck_store.units import MIB
 
-WAITING = ("NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED")
+UNDECIDED = ("NEW", "NEW_SAVING", "SUBMITTED")
+WAITING = (*UNDECIDED, "ACCEPTED")
 LIVE = (*WAITING, "RUNNING")
 FINAL = ("FINISHED", "FAILED", "KILLED")
 REASON_LENGTH = 1000
+# What a manager that took over puts before the diagnostics, with no separator.
+RECOVERED = "Attempt recovered after RM restart"
 _OUTCOMES = {"SUCCEEDED": State.SUCCEEDED, "FAILED": State.FAILED, "KILLED": State.CANCELLED}
 # ContainerExitStatus, for containers that YARN itself ended.
 YARN_CAUSES = {
@@ -138,7 +141,7 @@ def with_status(job: Job, status: int) -> Job:
 def tidy(diagnostics: str) -> str:
     """Diagnostics on one line, without time stamps. Where qdeck's scripts gave up, only their words."""
     own = _OWN_WORDS.search(diagnostics)
-    text = own[1] if own else _STAMP.sub("", diagnostics[: REASON_LENGTH * 2])
+    text = own[1] if own else _STAMP.sub("", diagnostics[: REASON_LENGTH * 2].removeprefix(RECOVERED))
     return storable(" ".join(text.split())[:REASON_LENGTH])
 
 

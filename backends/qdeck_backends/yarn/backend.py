@@ -10,11 +10,11 @@ from qdeck_backends.interface import Refusals, Stream
 from qdeck_backends.transport.base import Report
 from qdeck_backends.yarn import waiting
 from qdeck_backends.yarn.applications import Application
+from qdeck_backends.yarn.hdfs import hdfs_path, in_hdfs
 from qdeck_backends.yarn.journal import ONLY_TASK, Task
 from qdeck_backends.yarn.logs import LogFile, NoLog
 from qdeck_backends.yarn.manager import API
 from qdeck_backends.yarn.replies import expecting, items
-from qdeck_backends.yarn.hdfs import hdfs_path, in_hdfs
 from qdeck_backends.yarn.submit import Submitting
 from qdeck_backends.yarn.web import Rejected, read_json
 from qdeck_store.answers import Check, Explanation, LogChunk, Usage
@@ -52,7 +52,13 @@ class YarnBackend(Submitting):
             raise Refused(f"YARN does that only to a whole application; name {target.parent_id}.")
         if operation.name == "move":
             queue = self.native_queue(values["queue"])
-            await self._put(target.id, "queue", queue)
+            try:
+                await self._put(target.id, "queue", queue)
+            except Rejected as error:
+                # Hadoop 3.4 keeps the scheduler's reason for its own log.
+                known = self.pool_name(queue) in self.profile.queues
+                why = error if known else f"the open queues are {', '.join(self.profile.queues)}."
+                raise Refused(f"{target.id} can't move to {values['queue']}: {why}") from None
             now = self.pool_name((await self._application(target)).queue)
             if now != self.pool_name(queue):
                 raise Refused(f"{target.id} is still in queue {now}.")
@@ -86,7 +92,7 @@ class YarnBackend(Submitting):
         try:
             return await self.logs.read(file, offset, length)
         except NoLog:
-            # A container that is just starting has no files yet, and aggregation may drop empty ones.
+            # A container that is just starting has no files yet.
             if offset <= 0 and await self._is_known(file):
                 return LogChunk(b"", 0, 0)
             raise
@@ -165,10 +171,7 @@ class YarnBackend(Submitting):
 
     async def _masters_log(self, container: str, node: str, stream: Stream) -> LogFile:
         """Frameworks choose their own names, such as AppMaster.stdout."""
-        try:
-            names = await self.logs.names(container, node)
-        except Rejected:
-            names = []
+        names = await self.logs.names(container, node)
         return LogFile(container, node, min((name for name in names if name.endswith(stream)), key=len, default=stream))
 
     async def _is_known(self, file: LogFile) -> bool:

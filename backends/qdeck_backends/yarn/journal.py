@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from qdeck_backends.yarn.applications import Application, host_of, tidy, with_status
+from qdeck_backends.yarn.applications import RECOVERED, Application, host_of, tidy, with_status
 from qdeck_backends.yarn.tags import Request
 from qdeck_store.arrays import parse_tasks
 from qdeck_store.errors import UsageError
@@ -46,6 +46,7 @@ class Journal:
 
     def feed_summary(self, diagnostics: str) -> None:
         """Fill in outcomes from the diagnostics, which the manager keeps after the logs are gone."""
+        diagnostics = diagnostics.removeprefix(RECOVERED)
         note = diagnostics.partition("\n")[0] if not _SUMMARY.match(diagnostics) else None
         for outcome, runs in _SUMMARY.findall(diagnostics):
             try:

@@ -13,7 +13,7 @@ from qdeck_backends.yarn.logs import Logs
 from qdeck_backends.yarn.manager import API, Manager
 from qdeck_backends.yarn.queues import Queue, names_of, read_capacity, read_queues, short_name
 from qdeck_backends.yarn.replies import expecting, items
-from qdeck_backends.yarn.settings import CONFIG_FIELDS, PROFILE, Settings
+from qdeck_backends.yarn.settings import CONFIG_FIELDS, PROFILE, Settings, log_server_of
 from qdeck_backends.yarn.tracker import Tracker
 from qdeck_backends.yarn.web import Rejected, Web
 from qdeck_store.errors import BadReply
@@ -42,16 +42,21 @@ class Listing(Backend):
         self.tracker = Tracker(self.logs, self.task_lists)
         self.manager_user = "yarn"
         self._queues: dict[str, Queue] = {}
+        self._has_priorities = False
 
     async def survey(self) -> None:
         await self.manager.find_active()
         user = await self._user()
         queues = tuple(queue.name for queue in await self._read_queues() if queue.state == "running")
-        move, *others = PROFILE.operations
+        move, priority = PROFILE.operations
         move = replace(move, fields=(replace(move.fields[0], choices=queues),))
+        self.logs.server = self.settings.log_server or log_server_of(await self.manager.setting("yarn.log.server.url"))
         self.profile = replace(
             PROFILE,
-            operations=(move, *others),
+            operations=(move, priority) if self._has_priorities else (move,),
+            submit_options=tuple(
+                key for key in PROFILE.submit_options if key.name != "priority" or self._has_priorities
+            ),
             version=self.manager.version,
             user=user,
             queues=queues,
@@ -143,7 +148,9 @@ class Listing(Backend):
         return known or self.web.user or (await self.transport.account()).user
 
     async def _read_queues(self) -> list[Queue]:
-        queues = read_queues(await self._get("scheduler"))
+        reply = await self._get("scheduler")
+        queues = read_queues(reply)
+        self._has_priorities = reply["scheduler"]["schedulerInfo"]["type"] == "capacityScheduler"
         self._queues = names_of(queues)
         return queues
 

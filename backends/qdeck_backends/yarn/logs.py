@@ -1,6 +1,7 @@
 """Ranges of containers' logs, from their nodes or from wherever those send the reader."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import aiohttp
@@ -9,7 +10,7 @@ from yarl import URL
 from qdeck_backends.yarn.replies import expecting, items
 from qdeck_backends.yarn.web import Rejected, Web, read_at_most, read_json
 from qdeck_store.answers import LogChunk
-from qdeck_store.errors import BadReply, Refused
+from qdeck_store.errors import BadReply, Refused, Unreachable
 
 _LENGTH = re.compile(rb"^LogLength: ?(\d+)\n", re.MULTILINE)
 _CONTENTS = b"LogContents:\n"
@@ -18,10 +19,17 @@ MOST_REDIRECTS = 3
 # The node serves only the head or the tail of a file, so a tail is asked for with room for the file to grow.
 GROWTH = 64 * 1024
 TRIES = 4
+LISTING_SECONDS = 10
 
 
 class NoLog(Refused):
     """The container has no such log, yet or any more."""
+
+    def __init__(self, file: "LogFile") -> None:
+        super().__init__(
+            f"{file.node} has no {file.name} of {file.container}: it is not written yet, was deleted, "
+            "or went to a log server that doesn't answer or isn't set (log_server)."
+        )
 
 
 class LogFile(NamedTuple):
@@ -41,17 +49,35 @@ class LogFile(NamedTuple):
 class Logs:
     def __init__(self, web: Web, scheme: str) -> None:
         self._web, self._scheme = web, scheme
+        # Where logs are served once a node has handed them over to HDFS.
+        self.server: URL | None = None
 
     async def names(self, container: str, node: str) -> list[str]:
-        async with self._web.open("GET", self._folder(container, node)) as response:
-            reply = await read_json(response)
-        with expecting("list of logs"):
-            kinds = items(reply, "containerLogsInfo")
-            return [str(file["fileName"]) for kind in kinds for file in items(kind, "containerLogInfo")]
+        """The files that the node or the log server has; none if neither knows the container."""
+        for folder in self._folders(container, node):
+            with suppress(Rejected, Unreachable):
+                async with self._web.open("GET", folder, timeout=LISTING_SECONDS) as response:
+                    reply = await read_json(response)
+                with expecting("list of logs"):
+                    kinds = items(reply, "containerLogsInfo")
+                    files = [file for kind in kinds for file in items(kind, "containerLogInfo")]
+                    if files:
+                        return [str(file["fileName"]) for file in files]
+        return []
 
     async def read(self, file: LogFile, offset: int, length: int, timeout: float | None = None) -> LogChunk:
         """Up to `length` bytes; a negative offset counts from the end."""
-        url = self._folder(file.container, file.node) / file.name
+        on_node, *aggregated = self._folders(file.container, file.node)
+        try:
+            return await self._read(on_node / file.name, file, offset, length, timeout)
+        except (NoLog, Unreachable):
+            # For a running container the server would only redirect to the node, so the node's failure stands.
+            for folder in aggregated:
+                with suppress(Refused, Unreachable):
+                    return await self._read(folder / file.name, file, offset, length, timeout)
+            raise
+
+    async def _read(self, url: URL, file: LogFile, offset: int, length: int, timeout: float | None) -> LogChunk:
         # Positive for a head, negative for a tail. The first tail's header tells the size.
         size = offset if offset < 0 else max(length, 1) if offset == 0 else -GROWTH
         redirects = 0
@@ -59,7 +85,7 @@ class Logs:
             try:
                 async with self._web.open("GET", url.update_query(size=size), timeout=timeout) as response:
                     if response.status >= 300 and redirects < MOST_REDIRECTS:
-                        # With aggregation, a finished application's logs are on the log server.
+                        # A node that knows its log server sends the reader there.
                         url, redirects = url.join(URL(response.headers.get("Location", ""))), redirects + 1
                         continue
                     total = await _read_header(response, file)
@@ -69,9 +95,9 @@ class Logs:
                         await _skip(response, start - first)
                         return LogChunk(await _exactly(response, min(length, total - start)), start, total)
             except Rejected as error:
-                if error.status in (401, 403):
+                if error.status not in (400, 404):
                     raise
-                raise NoLog(f"{file.node} has no log {file.name} of {file.container}: {error}") from None
+                raise NoLog(file) from None
             size = start - total - GROWTH * 8**attempt
         raise BadReply(f"{file.name} of {file.container} grows faster than it can be read.")
 
@@ -79,8 +105,8 @@ class Logs:
         with expecting("node address"):
             return URL.build(scheme=self._scheme, authority=node) / "ws/v1/node"
 
-    def _folder(self, container: str, node: str) -> URL:
-        return self.node_url(node) / "containers" / container / "logs"
+    def _folders(self, container: str, node: str) -> list[URL]:
+        return [api / "containers" / container / "logs" for api in (self.node_url(node), self.server) if api]
 
 
 async def _read_header(response: aiohttp.ClientResponse, file: LogFile) -> int:
@@ -90,7 +116,7 @@ async def _read_header(response: aiohttp.ClientResponse, file: LogFile) -> int:
             header += await response.content.readline()
             if header.endswith(_CONTENTS) and (match := _LENGTH.search(header)):
                 return int(match[1])
-    raise NoLog(f"{file.node} has no log {file.name} of {file.container}.")
+    raise NoLog(file)
 
 
 async def _skip(response: aiohttp.ClientResponse, count: int) -> None:

@@ -64,6 +64,15 @@ class Manager:
         with expecting("application"):
             return dict(reply["app"])
 
+    async def setting(self, name: str) -> str:
+        """A value of the manager's own configuration; empty if it has none, or won't show it."""
+        try:
+            reply = await self.call("GET", "/conf", name=name)
+        except (Rejected, BadReply):
+            return ""
+        with expecting("setting"):
+            return str((reply or {}).get("property", {}).get("value", ""))
+
     async def find_active(self) -> URL:
         problems, first = [], self._active
         # The one that just failed is asked last.

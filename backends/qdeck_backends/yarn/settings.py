@@ -1,6 +1,7 @@
 """YARN's keys in a cluster's config, and what the backend declares that it can do."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ CONFIG_FIELDS = (
     Field("ca_file", label="CA file", help="Certificates on this machine to trust for https."),
     Field("webhdfs", Kind.LIST, "WebHDFS", "The NameNode's web address, or all of them; for uploads and results."),
     Field("hdfs", label="HDFS", help="HDFS as the nodes name it; by default, the manager's fs.defaultFS."),
+    Field("log_server", help="The history server with aggregated logs; by default, yarn.log.server.url."),
     Field("hadoop_home", help="Hadoop's folder on the nodes, if their environment doesn't say."),
     Field("classpath", help="Hadoop's class path on the nodes, in place of `hadoop classpath`."),
     Field("mpi_home", label="MPI home", help="MPICH's folder on the nodes, if it isn't on their PATH."),
@@ -60,6 +62,7 @@ PROFILE = Profile(
 class Settings:
     managers: tuple[URL, ...]
     namenodes: tuple[URL, ...] = ()
+    log_server: URL | None = None
     auth: str = "simple"
     user: str | None = None
     ca_file: str | None = None
@@ -75,7 +78,10 @@ class Settings:
         rest = dict(options)
         managers = tuple(_address("url", text) for text in rest.pop("url", ()))
         namenodes = tuple(_address("webhdfs", text) for text in rest.pop("webhdfs", ()))
-        settings = cls(managers, namenodes, **rest)
+        log_server = log_server_of(text := rest.pop("log_server", ""))
+        if text and not log_server:
+            raise UsageError("log_server: write it like http://HOST:19888/jobhistory/logs.")
+        settings = cls(managers, namenodes, log_server, **rest)
         if not managers:
             raise UsageError("url is missing: write it like http://rm1:8088.")
         if settings.master_memory < SMALLEST_MASTER:
@@ -83,6 +89,15 @@ class Settings:
         if settings.hdfs and not settings.hdfs.startswith("hdfs://"):
             raise UsageError(f"hdfs: write it like hdfs://namenode:8020, not {settings.hdfs!r}.")
         return settings
+
+
+def log_server_of(page: str) -> URL | None:
+    """The REST API behind the log page of MapReduce's history server or of the timeline server."""
+    for word, api in (("/applicationhistory", "applicationhistory"), ("/jobhistory", "history")):
+        if word in page:
+            with suppress(UsageError):
+                return _address("log_server", page) / "ws/v1" / api
+    return None
 
 
 def _address(key: str, text: str) -> URL:

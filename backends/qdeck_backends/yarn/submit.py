@@ -1,5 +1,6 @@
 """Planning, staging and sending a job."""
 
+import asyncio
 import ipaddress
 import json
 import posixpath
@@ -14,6 +15,7 @@ from qdeck_backends.interface import Plan
 from qdeck_backends.jobscript import job_folder, safe_name, upload_map
 from qdeck_backends.transport.base import Command, Report
 from qdeck_backends.yarn import launch
+from qdeck_backends.yarn.applications import UNDECIDED, tidy
 from qdeck_backends.yarn.hdfs import UPLOAD, hdfs_path, in_hdfs
 from qdeck_backends.yarn.listing import Listing
 from qdeck_backends.yarn.manager import API
@@ -28,6 +30,7 @@ from qdeck_store.states import State
 from qdeck_store.units import MIB, format_size
 
 HDFS_PORT = 8020
+ACCEPTANCE_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2)
 
 
 @dataclass(slots=True)
@@ -96,6 +99,7 @@ class Submitting(Listing):
             if await self.manager.application(receipt):
                 raise Unreachable(f"The ResourceManager has the application, but said: {error}") from None
             raise Refused(f"The ResourceManager refused the job: {error}") from None
+        await self._check_accepted(receipt)
         request = draft.request
         job = Job(receipt, State.PENDING, draft.body["application-name"], self.profile.user, submitted_at=time.time())
         job = job._replace(
@@ -110,6 +114,16 @@ class Submitting(Listing):
         if receipt:
             return await self.jobs_of(await self.applications_by_id([receipt]))
         return await self.jobs_of(await self.applications_where({"applicationTags": search_tag(tag)}))
+
+    async def _check_accepted(self, app_id: str) -> None:
+        """The scheduler turns an application down, for its queue, only after the manager has taken it."""
+        for pause in ACCEPTANCE_PAUSES:
+            await asyncio.sleep(pause)
+            for app in await self.applications_by_id([app_id]):
+                if app.state == "FAILED" and not app.master_logs:
+                    raise Refused(f"The scheduler refused the job: {tidy(app.diagnostics)}")
+                if app.state not in UNDECIDED:
+                    return
 
     async def _folder(self, spec: JobSpec, tag: str) -> str | None:
         if spec.workdir and not in_hdfs(spec.workdir):
@@ -132,11 +146,7 @@ class Submitting(Listing):
         """HDFS as the nodes name it."""
         if self.settings.hdfs:
             return self.settings.hdfs.rstrip("/")
-        try:
-            reply = await self.manager.call("GET", "/conf", name="fs.defaultFS")
-        except Rejected:
-            reply = None
-        name = str((reply or {}).get("property", {}).get("value", ""))
+        name = await self.manager.setting("fs.defaultFS")
         if not name.startswith("hdfs://"):
             raise UsageError('The ResourceManager does not name its HDFS: set hdfs = "hdfs://HOST:PORT" in the config.')
         return name.rstrip("/")

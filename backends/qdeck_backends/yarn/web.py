@@ -109,18 +109,21 @@ class Web:
     async def _failure(self, url: URL, response: aiohttp.ClientResponse) -> Exception:
         if response.status == 401 and self._settings.auth == "simple":
             return NotConnected(f'{url.authority} wants Kerberos: set auth = "kerberos" for this cluster.')
-        if response.status in (502, 503, 504):
-            return Unreachable(f"{url.authority} is unavailable (HTTP {response.status}).")
-        words = complaint(await read_at_most(response, MIB))
-        return Rejected(response.status, words or f"{url.authority} answered HTTP {response.status}.")
+        body = await read_at_most(response, MIB)
+        # Hadoop gives many plain refusals as 500 or 503, but names an exception in them.
+        if response.status >= 500 and b"RemoteException" not in body:
+            return Unreachable(f"{url.authority} failed with HTTP {response.status}: {complaint(body)}".rstrip(": "))
+        return Rejected(
+            response.status, complaint(body) or f"{url.authority} refused, with HTTP {response.status} and no reason."
+        )
 
 
 def complaint(body: bytes) -> str:
     """What an error reply says, without Java's class names and stack."""
     text = decode(body)
     try:
-        text = str(json.loads(text)["RemoteException"]["message"])
-    except (ValueError, LookupError, TypeError):
+        text = str(json.loads(text)["RemoteException"].get("message", ""))
+    except (ValueError, LookupError, TypeError, AttributeError):
         if text.lstrip().startswith("<"):
             text = "".join(re.findall(r"<title>([^<]*)</title>", text)[:1])
     return one_line(_PACKAGE.sub("", text.partition("\n\tat ")[0]))

@@ -48,7 +48,7 @@ class Driver:
             assert seen[0].state in states or not seen[0].state.is_final, (seen, await self.log(job, "stderr"))
             return seen[0].state in states
 
-        await eventually(arrived, 180, lambda: f"{states}, not {seen}")
+        await eventually(arrived, 120, lambda: f"{states}, not {seen}")
         return seen[0]._replace(workdir=job.workdir)
 
     async def log(self, job, stream="stdout"):
@@ -61,7 +61,7 @@ class Driver:
         async def holds():
             return text in (log := await self.log(job)) and log
 
-        return await eventually(holds, 180, f"{text!r} in the log of {job.id}")
+        return await eventually(holds, 120, f"{text!r} in the log of {job.id}")
 
     async def operate(self, job, name, **values):
         return await self.backend.operate(self.backend.profile.operation(Target.JOB, name), job, values)

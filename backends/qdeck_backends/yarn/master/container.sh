@@ -1,6 +1,6 @@
 # One container of a job: unpacks its files, runs a task or Hydra's proxy, watches it, and saves what it wrote.
 . qdeck/node.sh
-export QDECK_CONTAINER=$PWD QDECK_FOLDER=${workdir:-$PWD/job} TMPDIR=$PWD/tmp
+export QDECK_CONTAINER=$PWD QDECK_CONTAINER_PID=$$ QDECK_FOLDER=${workdir:-$PWD/job} TMPDIR=$PWD/tmp
 # A container is named container_[eEPOCH_]CLUSTER_APPLICATION_ATTEMPT_NUMBER.
 [[ $CONTAINER_ID =~ ([0-9]+_[0-9]+)_[0-9]+_[0-9]+$ ]] && export QDECK_YARN_APPLICATION=application_${BASH_REMATCH[1]}
 # Containers.java and Hydra.java read these statuses.
@@ -83,7 +83,6 @@ trap : TERM
 { (run) 2>&3 3>&-; } 3>&2 2>/dev/null
 status=$?
 kill $watcher 2>/dev/null
-[ ! -e ranks ] || kill -s KILL -- $(sed 's/^/-/' ranks) 2>/dev/null
 measure
 
 if [ -e timed-out ]; then

@@ -8,7 +8,7 @@ compile() {
     echo "qdeck: $NM_HOST has no $javac; submitting needs a JDK on the nodes." >&2
     return 1
   fi
-  mkdir classes && "$javac" "${jvm_options[@]/#/-J}" -nowarn -proc:none -cp "$classpath" -d classes qdeck/*.java >&2
+  mkdir classes && "$javac" "${jvm_options[@]/#/-J}" -J-Xmx128m -nowarn -proc:none -cp "$classpath" -d classes qdeck/*.java >&2
 }
 
 cache=${LOCAL_USER_DIRS%%,*}

@@ -1,0 +1,135 @@
+"""What a spec turns into."""
+
+import base64
+import io
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qdeck_backends.yarn import launch
+from qdeck_backends.yarn.hdfs import unpack
+from qdeck_backends.yarn.settings import Settings
+from qdeck_backends.yarn.tags import LONGEST, Request, keep_long_task_list, read_tags, write_tags
+from qdeck_store.arrays import format_tasks
+from qdeck_store.errors import Refused, UsageError
+from qdeck_store.spec import Parallel, Staging
+from qdeck_store.units import GIB
+from tests.backends.yarn.driver import Driver, sh
+
+SETTINGS = Settings.from_options({"url": ["rm:8088"]})
+MPI = Parallel.MPI
+
+
+@pytest.mark.parametrize(
+    ("keys", "shape"),
+    [
+        ({}, (1, 1, 2048, 0, 0, False)),
+        ({"slots": 4, "memory": GIB + 1, "gpus": 2}, (1, 4, 1025, 2, 0, False)),
+        ({"parallel": MPI, "slots": 6}, (6, 1, 2048, 0, 1, False)),
+        ({"parallel": MPI, "slots": 4, "memory": GIB}, (4, 1, 256, 0, 1, False)),
+        ({"parallel": MPI, "nodes": 3, "per_node": 2, "memory": 3 * GIB}, (3, 2, 1024, 0, 2, True)),
+        ({"parallel": MPI, "nodes": 2, "slots": 8}, (2, 4, 2048, 0, 4, True)),
+        ({"parallel": MPI, "per_node": 2, "slots": 8}, (4, 2, 2048, 0, 2, True)),
+    ],
+)
+def test_totals_become_containers(keys, shape):
+    assert launch.shape_of(sh("", **keys), SETTINGS) == launch.Shape(*shape)
+
+
+@pytest.mark.parametrize(
+    ("key", "keys"),
+    [
+        ("nodes", {"nodes": 2}),
+        ("slots", {"parallel": MPI, "nodes": 2, "slots": 5}),
+        ("slots", {"parallel": MPI, "nodes": 4, "slots": 2}),
+        ("array", {"parallel": MPI, "array": "1-2"}),
+        ("gpus", {"parallel": MPI, "slots": 2, "gpus": 1}),
+        ("upload", {"upload": ("x",)}),
+        ("scratch", {"scratch": Staging(copy_out=("x",))}),
+        ("checkpoint", {"scratch": Staging(checkpoint=("x",))}),
+        ("pass_env", {"secrets": {"a;b": "x"}}),
+    ],
+)
+async def test_what_cannot_be_honoured_is_refused_by_name_before_any_request(tmp_path, key, keys):
+    driver = Driver({"url": "http://127.0.0.1:1"}, tmp_path)
+    with pytest.raises(UsageError, match=f"^{key}:"):
+        await driver.backend.plan(sh("true", **keys), "tag")
+    assert driver.requests == 0
+
+
+async def test_the_preview_has_the_command_and_no_secret(tmp_path):
+    backend = Driver({"url": "http://127.0.0.1:1"}, tmp_path).backend
+    plan = await backend.plan(sh("echo rehearsal", secrets={"TOKEN": "hush"}), "tag")
+    assert "echo rehearsal" in plan.preview
+    assert "hush" not in plan.preview + repr(plan)
+    with pytest.raises(UsageError, match="use upload"):
+        await backend.plan(sh(Random(1).randbytes(500_000).hex()), "tag")
+
+
+@given(st.binary(max_size=30).map(lambda data: data.replace(b"\0", b"")), st.binary(max_size=30))
+def test_a_secret_survives_the_credentials_file_and_the_shell(value, noise):
+    secret = launch.payload("", {}, {}, {"V": value.decode("utf-8", "surrogateescape")})
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tokens").write_bytes(noise + base64.b64decode(secret) + noise)
+        unpacking = launch.container_command("job.sh").replace("<LOG_DIR>", folder)
+        subprocess.run(["bash", "-c", f"HADOOP_TOKEN_FILE_LOCATION=tokens; {unpacking}"], cwd=folder, check=True)
+        assert subprocess.check_output(["bash", "-c", '. qdeck/secrets.sh; printf %s "$V"'], cwd=folder) == value
+
+
+def test_plan_values_are_escaped_for_java():
+    marked = base64.b64decode(launch.payload("", {"label": " é\\\n😀"}, {}, {}))
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(marked.partition(b":")[2]))) as tar:
+        assert tar.extractfile("qdeck/plan.properties").read() == rb"label=\u0020\u00e9\u005c\u000a\ud83d\ude00" + b"\n"
+
+
+sizes = st.none() | st.integers(1, 2**40)
+
+
+@given(st.tuples(*[sizes] * 5), st.sets(st.integers(0, 10**6), max_size=40), st.booleans())
+def test_a_request_survives_yarns_treatment_of_tags(numbers, tasks, mpi):
+    request = Request("0a1b2c", *numbers, format_tasks(tasks) or None, mpi)
+    tags = write_tags(request)
+    assert all(len(tag) <= LONGEST and tag.isascii() and "," not in tag for tag in tags)
+    with tempfile.TemporaryDirectory() as folder:
+        keep_long_task_list(request, Path(folder))
+        assert read_tags(",".join(sorted(tags)).lower(), Path(folder)) == request
+
+
+def test_tags_name_no_file_outside_their_folder(tmp_path):
+    (tmp_path / "outside").write_text("1-3")
+    (tmp_path / "lists").mkdir()
+    assert read_tags("qdeck=a,qdeck-size=////,qdeck-tasks-file=../outside", tmp_path / "lists") is None
+
+
+def archive_of(*names):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as tar:
+        for name in names:
+            tar.addfile(tarfile.TarInfo(name))
+    return data
+
+
+def test_results_are_picked_by_pattern_and_stay_in_their_folder(tmp_path):
+    names = ("./a.txt", "./b.dat", "./out/deep/c", "./[x]")
+    assert unpack(archive_of(*names), ["*.txt", "out/", "[x]"], tmp_path) == {"a.txt", "out/deep/c", "[x]"}
+    assert len(unpack(archive_of(*names), [], tmp_path)) == 4
+    with pytest.raises(Refused):
+        unpack(archive_of("../escaped"), [], tmp_path / "inner")
+    assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize("text", ["rm1:8088", " http://rm1:8088/ ", "http://RM1:8088/cluster/apps?x=1"])
+def test_an_address_is_taken_as_people_paste_it(text):
+    assert [str(url) for url in Settings.from_options({"url": [text]}).managers] == ["http://rm1:8088"]
+
+
+@pytest.mark.parametrize("text", ["ftp://rm1", "http://", "http://rm1:port", "http://me:hush@rm1"])
+def test_a_bad_address_is_refused(text):
+    with pytest.raises(UsageError, match=r"^url:") as error:
+        Settings.from_options({"url": [text]})
+    assert "hush" not in str(error.value)

@@ -1,0 +1,138 @@
+"""What the contract suite leaves out, on real YARN."""
+
+import time
+
+import pytest
+
+from qdeck_store.errors import Refused
+from qdeck_store.spec import JobSpec
+from qdeck_store.units import GIB, MIB
+from tests.backends.yarn.driver import driving, sh
+from tests.backends.yarn.target import submit_foreign
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.clusters("yarn")
+
+
+async def test_a_running_job_can_be_read_by_ranges_moved_and_given_priority(yarn, bed):
+    secret = "s3cr3t-" + "x" * 20
+    spec = sh(
+        'seq 100000; echo "${#TOKEN}"; exec sleep 600', secrets={"TOKEN": secret}, gpus=1, options={"priority": 2}
+    )
+    job = await yarn.reach(await yarn.submit(spec), "running")
+    text = ("".join(f"{n}\n" for n in range(1, 100001)) + "27\n").encode()
+    await yarn.wait_for_log(job, "100000\n27\n")
+    location = await yarn.backend.locate_log(job, "stdout")
+    for offset, length in [(0, 10), (0, 0), (7, 100), (300000, 70000), (len(text) - 3, 50), (len(text), 9), (-20, 5)]:
+        start = offset % len(text) if offset < 0 else offset
+        assert await yarn.backend.read_log(location, offset, length) == (text[start : start + length], start, len(text))
+    assert (job.priority, job.gpus) == (2, 1)
+    assert job.url.endswith(f"/{job.id}/") or job.url.endswith(f"/{job.id}")
+    nodes = {node.name: node for node in (await yarn.backend.capacity()).nodes}
+    assert (nodes[job.hosts].gpus_total, nodes[job.hosts].gpus_used) == (2, 1)
+    logs = list((bed.root / "yarn").glob(f"nm*/logs/{job.id}/*/*"))
+    assert logs
+    assert not any(secret.encode() in path.read_bytes() for path in logs)
+
+    assert "priority 5" in await yarn.operate(job, "priority", priority=5)
+    assert "10, the cluster's highest" in await yarn.operate(job, "priority", priority=99)
+    assert "research.small" in await yarn.operate(job, "move", queue="small")
+    assert (await yarn.listing())[job.id].queue == "research.small"
+    with pytest.raises(Refused, match="nowhere"):
+        await yarn.operate(job, "move", queue="nowhere")
+
+
+async def test_an_array_keeps_its_throttle_and_a_running_task_can_be_killed(yarn):
+    first, second, third = await yarn.submit(sh('[ "$QDECK_TASK_ID" != 1 ] || sleep 600', array="1-3", throttle=1))
+    await yarn.reach(first, "running")
+    listing = await yarn.listing()
+    assert [listing[task.id].state for task in (first, second, third)] == ["running", "pending", "pending"]
+    assert "throttle" in (await yarn.backend.explain(second)).summary
+    refusals = await yarn.backend.kill([first, third])
+    assert list(refusals) == [third.id]
+    assert (await yarn.reach(first, "failed")).signal == 15
+    assert (await yarn.reach(third, "succeeded")).started_at >= (await yarn.reach(second, "succeeded")).ended_at
+
+
+async def test_a_job_at_its_time_limit_is_stopped_and_its_files_and_logs_are_kept(yarn, bed, tmp_path):
+    spec = sh("mkdir 'o ut'; echo half >'o ut/$a'; echo x >other; while :; do :; done", time=2)
+    job = await yarn.reach(await yarn.submit(spec), "failed")
+    assert job.cause == "time-limit"
+    assert await yarn.fetch(job, tmp_path / "back", "o ut") == {"o ut/$a": "half\n"}
+
+    async def aggregated():
+        return not list((bed.root / "yarn").glob(f"nm*/logs/{job.id}"))
+
+    await eventually(aggregated)
+    assert await yarn.log(job) == ""
+    location = await yarn.backend.locate_log(job, "stderr")
+    assert await yarn.backend.read_log(location, 7, 7) == (b"the job", 7, 39)
+    usage = await yarn.backend.usage(job)
+    assert usage.cpu_time > 0.05
+    assert MIB < usage.peak_memory < 100 * MIB
+
+
+async def test_a_job_over_its_memory_is_out_of_memory(yarn):
+    spec = JobSpec(command=("perl", "-e", "$x = 'x' x 2e8; sleep 600"), memory=128 * MIB)
+    job = await yarn.reach(await yarn.submit(spec), "failed")
+    assert job.cause == "out-of-memory"
+    assert "physical" in job.reason.lower()
+
+
+async def test_a_shared_workdir_is_used_directly_and_the_job_is_found_again(bed, tmp_path):
+    table = {key: value for key, value in bed.cluster("yarn").items() if key not in ("host", "webhdfs")}
+    (tmp_path / "in").write_text("text")
+    folder, since = bed.workdir(), time.time()
+    async with driving(table | {"user": bed.user()}, tmp_path) as direct:
+        job = await direct.submit(sh("cp in out", upload=("in",), origin=str(tmp_path), workdir=str(folder)))
+        await direct.reach(job, "succeeded")
+        assert await direct.fetch(job, tmp_path / "back", "out") == {"out": "text"}
+        assert [found.id for found in await direct.backend.find(job.tag, None, since)] == [job.id]
+        assert await direct.backend.find("0" * 12, job.id + "9", since) == []
+
+        async def caught_up():
+            return [each.exit_code for each in await direct.backend.ended_since(since) if each.id == job.id]
+
+        assert await eventually(caught_up) == [0]
+
+
+async def test_what_cannot_run_says_why(yarn, bed, tmp_path):
+    for keys, words in [({"slots": 9}, "slots: .* has 8"), ({"memory": 9 * GIB}, "memory: .* has 8G")]:
+        with pytest.raises(Refused, match=words):
+            await yarn.submit(sh("true", **keys))
+    for queue in ("closed", "nowhere"):
+        with pytest.raises(Refused, match=queue):
+            await yarn.submit(sh("true", queue=queue))
+    async with driving(bed.cluster("yarn", classpath=""), tmp_path) as lost:
+        job = await lost.reach(await lost.submit(sh("true")), "failed")
+        assert (job.cause, job.exit_code) == ("not-started", None)
+        assert job.reason.startswith("Hadoop was not found")
+
+
+async def test_another_tools_application_has_its_exit_code_and_log(yarn, bed):
+    command = {"commands": {"command": "echo theirs ><LOG_DIR>/AppMaster.stdout; exit 4"}}
+    app_id = submit_foreign(bed, **{"application-name": "other", "am-container-spec": command})
+    (job,) = await yarn.backend.find("", app_id, 0)
+    job = await yarn.reach(job, "failed")
+    assert (job.name, job.exit_code, await yarn.log(job)) == ("other", 4, "theirs\n")
+
+
+async def test_a_bad_disk_is_reported(yarn, bed):
+    disk = bed.root / "yarn/nm1/disk2"
+
+    async def bad_disks():
+        return [(row.path, row.error) for row in (await yarn.backend.capacity()).scratch if row.error]
+
+    async def recovered():
+        return not await bad_disks()
+
+    with bed.exclusive("yarn"):
+        disk.chmod(0o500)
+        try:
+            ((path, error),) = await eventually(bad_disks)
+        finally:
+            disk.chmod(0o755)
+        await eventually(recovered)
+    assert path == str(disk)
+    assert "not writable" in error
+    assert [check.ok for check in await yarn.backend.checks()] == [True] * 3

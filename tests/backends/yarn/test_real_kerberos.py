@@ -1,0 +1,34 @@
+"""Real YARN and HDFS under Kerberos, with the fair scheduler."""
+
+import pytest
+
+from qdeck_store.errors import NotConnected
+from tests.backends.yarn.driver import driving, sh
+
+pytestmark = pytest.mark.clusters("yarn-secure")
+
+
+async def test_a_job_runs_on_the_login_hosts_ticket(bed, tmp_path):
+    (tmp_path / "in").write_text("shipped\n")
+    gate = bed.workdir() / "gate"
+    script = f"cp in out; until [ -e {gate} ]; do sleep 0.2; done; exit 3"
+    async with driving(bed.cluster("yarn-secure"), tmp_path) as yarn:
+        assert yarn.backend.profile.user == bed.user()
+        job = await yarn.reach(await yarn.submit(sh(script, upload=("in",), origin=str(tmp_path))), "running")
+        assert "research.small" in await yarn.operate(job, "move", queue="research.small")
+        pools = {pool.name: pool for pool in (await yarn.backend.capacity()).pools}
+        assert (pools["research.small"].slots_total, pools["research.small"].slots_used) == (3, 2)
+        assert [operation.name for operation in yarn.backend.profile.operations] == ["move"]
+        gate.touch()
+        assert (await yarn.reach(job, "failed")).exit_code == 3
+        assert await yarn.fetch(job, tmp_path / "back") == {"out": "shipped\n"}
+        assert [check.ok for check in await yarn.backend.checks()] == [True] * 3
+
+
+async def test_without_a_ticket_the_remedy_is_named(bed, tmp_path):
+    table = bed.cluster("yarn-secure")
+    ticketless = {"setup": table["setup"] + " KRB5CCNAME=FILE:/nonexistent"}
+    for change, remedy in [(ticketless, "run kinit on the login host"), ({"auth": "simple"}, 'auth = "kerberos"')]:
+        with pytest.raises(NotConnected, match=remedy):
+            async with driving(table | change, tmp_path):
+                pass
