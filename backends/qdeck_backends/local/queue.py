@@ -106,9 +106,12 @@ class Queue:
         self._unwatch(task.id)
         if not (result := run.read("result")) and run.process():
             return False
-        if run.is_marked("killed") and result.get("exit_code") != 0:
+        # A kill that came too late changes nothing.
+        if not result.pop("by_itself", False) and run.is_marked("killed"):
             self._end([task], State.CANCELLED, **result | {"cause": None})
-        elif run.is_marked("requeue") and not run.is_marked("killed"):
+        elif run.is_marked("requeue") and run.is_marked("killed"):
+            self._end([task], State.CANCELLED)
+        elif run.is_marked("requeue"):
             self.ledger.update([task], state=State.PENDING, started_at=None, restarts=task.restarts + 1)
         elif not result:
             reason = run.complaint() or "The machine restarted, or the process that watched the job was killed."

@@ -68,6 +68,7 @@ class Shepherd:
             exit_code=self.status if self.status >= 0 else None,
             signal=-self.status if self.status < 0 else None,
             cause=self.cause,
+            by_itself=self.kill_at == math.inf,
             **self.final_usage(),
         )
 

@@ -56,6 +56,14 @@ async def test_kill_ends_processes_that_detached_or_ignore_it(machine, monkeypat
     assert not is_alive(detached)
 
 
+async def test_a_killed_job_that_exits_cleanly_is_still_cancelled(machine):
+    job = await machine.submit("trap 'exit 0' TERM; echo up >up; while :; do sleep 0.1; done")
+    await machine.file("up")
+    await machine.backend.kill([job])
+    job = await machine.outcome(job)
+    assert (job.state, job.exit_code) == (State.CANCELLED, 0)
+
+
 async def test_nothing_outlives_a_job_that_ends_by_itself(machine):
     await machine.outcome(await machine.submit("sleep 600 & echo $! >pid"))
     assert not psutil.pid_exists(int(await machine.file("pid")))
