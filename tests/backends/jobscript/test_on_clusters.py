@@ -17,7 +17,9 @@ SHARD_LINE = re.compile(r"shard (\d) of (\d) on (\S+): hosts (\S+), ports (\S+)"
 class Cluster:
     def __init__(self, name, qdeck, bed):
         self.name, self.qdeck, self.bed = name, qdeck, bed
-        qdeck.configure(**{name: bed.cluster(name)})
+        # Where Open MPI is installed too, it takes the plain names.
+        launcher = {"mpi_launcher": 'mpiexec.mpich -n "$NSLOTS"'} if name == "gridengine" else {}
+        qdeck.configure(**{name: bed.cluster(name, **launcher)})
 
     def example(self, name):
         return shutil.copytree(EXAMPLES / name, self.qdeck.cwd / name) / "job.toml"
@@ -77,7 +79,7 @@ def test_a_job_stopped_at_its_time_limit_resumes_from_its_checkpoint(cluster):
 
 def test_an_mpi_program_spans_two_nodes(cluster):
     job = cluster.example("ring")
-    subprocess.run(["mpicc", "-o", job.with_name("ring"), job.with_name("ring.c")], check=True)
+    subprocess.run(["mpicc.mpich", "-o", job.with_name("ring"), job.with_name("ring.c")], check=True)
     ref, _ = cluster.submit(job)
     cluster.finish(ref, "succeeded")
     log = cluster.log(ref)
@@ -122,6 +124,14 @@ def test_a_failed_shard_fails_the_job(cluster):
     line = '[ "$QDECK_SHARD" = 1 ] && exit 7; exec sleep 600'
     ref, _ = cluster.submit({"command": line, "parallel": "shards", "nodes": 2})
     assert cluster.finish(ref, "failed")["exit_code"] == 7
+
+
+def test_shards_resubmit_and_resume_from_their_own_checkpoints(cluster):
+    line = '[ -e state ] && exec echo "$QDECK_SHARD was $(cat state)"; echo $QDECK_SHARD >state; exec sleep 600'
+    job = {"command": line, "parallel": "shards", "nodes": 2, "time": "30s"}
+    ref, _ = cluster.submit(job | {"scratch": {"checkpoint": ["state"], "resubmit": 1}})
+    cluster.finish(ref, "succeeded")
+    assert (sorted(cluster.log(ref).splitlines()), cluster.scratch_of(ref)) == (["0 was 0", "1 was 1"], [])
 
 
 def test_killed_shards_copy_awkward_files_back_from_each_node(cluster, qdeck):
