@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import time
+import warnings
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import BinaryIO
@@ -82,6 +83,8 @@ def _start_logging(paths: Paths, *, to_terminal: bool) -> None:
         handlers.append(logging.StreamHandler())
     # Libraries say more at lower levels, request headers and command lines included.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
+    logging.captureWarnings(True)
+    warnings.filterwarnings("ignore", module="asyncssh")
     for package in ("qdeck_daemon", "qdeck_backends", "qdeck_store"):
         logging.getLogger(package).setLevel(logging.INFO)
 

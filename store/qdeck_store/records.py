@@ -9,6 +9,9 @@ from typing import NamedTuple
 from qdeck_store.profile import Profile
 from qdeck_store.states import Health, NodeState, State
 
+# The name of the small jobs by which qdeck reaches a node's disk. They raise no alerts.
+PROBE_NAME = "qdeck-probe"
+
 
 class Job(NamedTuple):
     """A job, or one task of an array. A later report that leaves a fact out doesn't erase it."""
@@ -107,6 +110,8 @@ class Pool(NamedTuple):
     nodes: int | None = None
     target_nodes: int | None = None
     time_limit: int | None = None
+    # Set where a slot is a whole node, which a job may use this many cores of.
+    cores_per_slot: int | None = None
     parallel_environments: tuple[str, ...] = ()
     # Sentences on what blocks work or wastes money.
     warnings: tuple[str, ...] = ()

@@ -39,6 +39,13 @@ MIGRATIONS = (
     CREATE INDEX jobs_by_end ON jobs (coalesce(ended_at, left_at, 0))
         WHERE parent_uid IS NULL AND state IN ('failed', 'cancelled', 'ended', 'succeeded');
 
+    -- The text that archived jobs can be found by, for each 128 uids, so that a search skips nearly all of history.
+    CREATE TABLE history_words (block INTEGER PRIMARY KEY, words TEXT NOT NULL);
+    CREATE TRIGGER note_words AFTER UPDATE OF archived ON jobs WHEN new.archived AND new.parent_uid IS NULL BEGIN
+        INSERT INTO history_words VALUES (new.uid / 128, printf('%s %s %s %s ', new.name, new.id, new.user, new.queue))
+        ON CONFLICT (block) DO UPDATE SET words = words || excluded.words;
+    END;
+
     CREATE TABLE state_changes (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, job_uid INTEGER NOT NULL, at REAL NOT NULL,
         old_state TEXT, new_state TEXT NOT NULL, reason TEXT
@@ -62,7 +69,7 @@ MIGRATIONS = (
     CREATE TABLE pools (
         cluster TEXT NOT NULL, name TEXT NOT NULL, state TEXT NOT NULL,
         slots_total INTEGER, slots_used INTEGER, slots_free INTEGER, slots_waiting INTEGER,
-        nodes INTEGER, target_nodes INTEGER, time_limit INTEGER,
+        nodes INTEGER, target_nodes INTEGER, time_limit INTEGER, cores_per_slot INTEGER,
         parallel_environments TEXT NOT NULL, warnings TEXT NOT NULL, details TEXT NOT NULL, alerts TEXT NOT NULL,
         PRIMARY KEY (cluster, name)
     );

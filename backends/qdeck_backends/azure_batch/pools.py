@@ -210,6 +210,7 @@ def pool_record(pool: PoolView, listed: list[Json], nodes: list[Node], now: floa
         slots_free=sum(node.slots_free or 0 for node in nodes),
         nodes=sum(pool.nodes("current")),
         target_nodes=sum(pool.nodes("target")),
+        cores_per_slot=sizes.cores_and_memory(pool.json.get("vmSize", ""))[0] if pool.slots_per_node == 1 else None,
         warnings=(*problems, *idle),
         alerts=(*((Event.POOL_FAILED, text) for text in failures[:1]), *((Event.POOL_IDLE, text) for text in idle)),
         details=_details(pool, nodes),

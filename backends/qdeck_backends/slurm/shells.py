@@ -8,7 +8,7 @@ from qdeck_backends.slurm.ids import raw_id
 from qdeck_backends.slurm.submit import ENCLOSING_JOB
 from qdeck_backends.transport.base import Command, Result, Transport
 from qdeck_store.config import ClusterConfig
-from qdeck_store.records import Job
+from qdeck_store.records import PROBE_NAME, Job
 from qdeck_store.spec import ShellSpec
 
 _ONE_TASK = ("--nodes=1", "--ntasks=1", "--mpi=none")
@@ -66,10 +66,10 @@ class NodeReach:
     async def __call__(self, node: str, command: Command) -> Result:
         rest = [f"--nodelist={node}", "--chdir=/", "--quiet", *command.argv]
         if job := self._running.get(node):
-            return await self._transport.run(_step(job, "qdeck-probe", ["--gres=none", *rest]))
+            return await self._transport.run(_step(job, PROBE_NAME, ["--gres=none", *rest]))
         wanted = {"partition": self._partitions.get(node), "account": self._config.account, "qos": self._config.qos}
         options = [f"--{name}={value}" for name, value in wanted.items() if value]
-        options += ["--immediate=10", "--time=5", "--mem=100M", "--job-name=qdeck-probe"]
+        options += ["--immediate=10", "--time=5", "--mem=100M", f"--job-name={PROBE_NAME}"]
         return await self._transport.run(Command(["srun", *_ONE_TASK, *options, *rest], unset=ENCLOSING_JOB))
 
 

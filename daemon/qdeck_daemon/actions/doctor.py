@@ -9,7 +9,7 @@ from qdeck_daemon.actions.control import ACTIONS, act
 from qdeck_daemon.actions.submit import submit
 from qdeck_daemon.fleet import Worker
 from qdeck_store.answers import Check, Progress
-from qdeck_store.errors import QdeckError
+from qdeck_store.errors import QdeckError, UsageError
 from qdeck_store.schedulers import NEEDS_URL
 from qdeck_store.spec import JobSpec, Parallel
 from qdeck_store.states import State
@@ -25,7 +25,8 @@ _TRIALS: dict[str, JobSpec] = {
 
 async def examine(worker: Worker, *, run_jobs: bool, report: Report) -> list[Check]:
     link = worker.link
-    checks = await link.transport.checks()
+    uses_shell = link.config.host or link.config.scheduler not in NEEDS_URL
+    checks = await link.transport.checks() if uses_shell else []
     if not all(check.ok for check in checks):
         return checks
     error = await worker.poller.refresh()
@@ -73,6 +74,8 @@ async def _trial(worker: Worker, name: str, spec: JobSpec, report: Report) -> Ch
         spec = replace(spec, workdir=f"{link.config.job_root}/doctor")
     try:
         job = await submit(worker, spec, lambda _: None)
+    except UsageError as error:
+        return Check(name, False, str(error), "Change that setting, or name another default queue in the config.")
     except QdeckError as error:
         return Check(
             name, False, str(error), "Set the `queue`, `account` or `qos` that the site asks for in the config."

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -64,6 +65,8 @@ def _judge(cluster: Cluster, pool: Pool, nodes: Sequence[Node], spec: JobSpec) -
         return Fit.NEVER, f"Its time limit is {format_duration(pool.time_limit)}."
     if spec.pe and spec.pe not in pool.parallel_environments:
         return Fit.NEVER, f"It has no parallel environment {spec.pe}."
+    if pool.cores_per_slot:
+        spec = _in_whole_nodes(spec, pool.cores_per_slot)
     if not nodes:
         return Fit.WAIT if pool.nodes == 0 else Fit.UNKNOWN, "It has no nodes now."
     if lack := _shortage([_when_empty(node) for node in nodes], spec, "has"):
@@ -76,6 +79,11 @@ def _judge(cluster: Cluster, pool: Pool, nodes: Sequence[Node], spec: JobSpec) -
         return Fit.WAIT, lack
     ahead = f"; {pool.slots_waiting:,} slots are waiting, and may go first" if pool.slots_waiting else ""
     return Fit.NOW, f"There is room{ahead}."
+
+
+def _in_whole_nodes(spec: JobSpec, cores: int) -> JobSpec:
+    count = spec.nodes or (_slots(spec) if spec.parallel is Parallel.MPI else 1)
+    return replace(spec, slots=count, nodes=count) if _slots(spec) <= count * cores else spec
 
 
 def _when_empty(node: Node) -> _Room:

@@ -1,6 +1,7 @@
 """What a job used against what it asked for, and what to ask for next time."""
 
 import math
+import time
 from typing import NamedTuple
 
 from qdeck_store.answers import Usage
@@ -43,13 +44,14 @@ class Sizing(NamedTuple):
         return [("CPU", cpu), ("Memory", memory), ("Time", elapsed)]
 
 
-def sizing(job: Job, usage: Usage, now: float) -> Sizing:
+def sizing(job: Job, usage: Usage, now: float, longest: float = 0) -> Sizing:
+    """For an array, pass its `hungriest_task` and its `longest_run`."""
     elapsed = job.elapsed(now)
     cpu_time = job.cpu_time if usage.cpu_time is None else usage.cpu_time
     peak = usage.peak_memory or job.peak_memory
     efficiency = cpu_time / elapsed / job.slots if cpu_time is not None and elapsed and job.slots else None
     warnings = (time_warning(job, now), memory_warning(job, peak))
-    suggested = _suggestion(job, efficiency, peak, elapsed or 0)
+    suggested = _suggestion(job, efficiency, peak, elapsed or 0, longest)
     facts = (job.slots, cpu_time, efficiency, job.memory, peak, job.time_limit, elapsed)
     return Sizing(*facts, tuple(filter(None, warnings)), suggested)
 
@@ -75,7 +77,13 @@ def hungriest_task(reader: Reader, job: Job) -> Job:
     return found[0] if found else job
 
 
-def _suggestion(job: Job, efficiency: float | None, peak: int | None, elapsed: float) -> Resize:
+def longest_run(reader: Reader, job: Job) -> float:
+    """The run time of an array's slowest task so far; zero for any other job."""
+    query = "SELECT max(coalesce(ended_at, left_at, ?) - started_at) FROM jobs WHERE parent_uid = ?"
+    return float(reader.db.execute(query, (time.time(), job.uid)).fetchall()[0][0] or 0)
+
+
+def _suggestion(job: Job, efficiency: float | None, peak: int | None, elapsed: float, longest: float) -> Resize:
     """A job that was cut short shows only that it needs more, never how little would do."""
     if job.cause == Cause.OUT_OF_MEMORY and (reached := max(job.memory or 0, peak or 0)):
         return Resize(memory=_round_memory(2 * reached))
@@ -83,13 +91,14 @@ def _suggestion(job: Job, efficiency: float | None, peak: int | None, elapsed: f
         return Resize(time=_round_time(2 * reached))
     if job.state is not State.SUCCEEDED:
         return Resize()
-    time = _if_worthwhile(_round_time(elapsed * _TIME_HEADROOM), job.time_limit, elapsed)
+    longest = max(longest, elapsed)
+    limit = _if_worthwhile(_round_time(longest * _TIME_HEADROOM), job.time_limit, longest)
     if elapsed < _SHORTEST_TO_JUDGE:
-        return Resize(time=time)
+        return Resize(time=limit)
     memory = _if_worthwhile(_round_memory(peak * _MEMORY_HEADROOM), job.memory, peak) if peak else None
     idle = efficiency is not None and efficiency < 0.5 and job.slots and (job.nodes or 1) == 1
     slots = max(1, math.ceil((efficiency or 0) * (job.slots or 1) * 1.2)) if idle else job.slots
-    return Resize(slots=None if slots == job.slots else slots, memory=memory, time=time)
+    return Resize(slots=None if slots == job.slots else slots, memory=memory, time=limit)
 
 
 def _if_worthwhile(suggested: int, asked: int | None, used: float) -> int | None:

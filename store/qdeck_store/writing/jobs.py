@@ -130,6 +130,9 @@ async def prune(db: Transaction, now: float, keep: float) -> bool:
         f"SELECT uid FROM jobs WHERE {rows.ARCHIVED} AND {rows.END_TIME} < ? LIMIT ?", now - keep, _PRUNE_BATCH
     )
     await _delete(db, [uid for (uid,) in old])
+    if old:
+        in_block = "SELECT 1 FROM jobs WHERE uid BETWEEN block * 128 AND block * 128 + 127"
+        await db.run(f"DELETE FROM history_words WHERE NOT EXISTS ({in_block})")
     await db.run("DELETE FROM submissions WHERE job_uid IS NULL AND created_at < ?", now - max(keep, 86400))
     return len(old) == _PRUNE_BATCH
 

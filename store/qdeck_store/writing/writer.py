@@ -141,7 +141,9 @@ def _is_damaged(path: Path) -> bool:
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
             schema.stored_version(connection)
-            connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
+            # Reading all of a large store would slow every start; other damage is marked when it is met.
+            for (table,) in connection.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
+                connection.execute(f'SELECT * FROM "{table}" LIMIT 1').fetchall()
     except sqlite3.Error as error:
         if _is_damage(error):
             return True

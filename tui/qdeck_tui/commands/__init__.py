@@ -1,5 +1,6 @@
 """The `qdeck` command. Each subcommand's module is imported only when it runs."""
 
+import gc
 import os
 import sqlite3
 import sys
@@ -32,7 +33,14 @@ _SECTIONS = {
         **dict.fromkeys(("kill", "hold", "release", "clear", "restart", "resize"), "control"),
         **dict.fromkeys(("move", "priority", "nodes"), "operations"),
     },
-    "Set up": {"clusters": "clusters", "login": "login", "logout": "login", "doctor": "login", "daemon": "daemon"},
+    "Set up": {
+        "clusters": "clusters",
+        "login": "login",
+        "logout": "login",
+        "doctor": "login",
+        "daemon": "daemon",
+        "completion": "completion",
+    },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -47,7 +55,7 @@ class _Commands(click.Group):
             return None
         if cmd_name not in _MODULES:
             raise click.UsageError(f"There is no command {cmd_name!r}{suggestion(cmd_name, _MODULES)}", ctx)
-        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name.replace("-", "_"))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -77,6 +85,8 @@ def qdeck(context: click.Context) -> None:
     config = usable_config(paths)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The dashboard needs a terminal; in a pipe or script, use `qdeck jobs`.")
+    # Nothing made while importing is garbage; the dashboard collects again after its first frame.
+    gc.disable()
     from qdeck_tui.dashboard.app import run_dashboard
 
     context.exit(run_dashboard(paths, config))

@@ -5,7 +5,8 @@ import click
 from qdeck_store.alerts import delivery_errors, recent_alerts
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import iso
-from qdeck_tui.commands.output import json_option, print_json, print_table
+from qdeck_tui.commands.options import json_option
+from qdeck_tui.commands.output import print_json, print_table
 from qdeck_tui.commands.session import Session
 
 

@@ -9,7 +9,8 @@ from qdeck_store.units import format_duration, format_size
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import node_record, pool_record, scratch_record
 from qdeck_tui.commands.operations import PoolOperations
-from qdeck_tui.commands.output import cluster_option, json_option, print_json, print_table, say, warn
+from qdeck_tui.commands.options import cluster_option, json_option
+from qdeck_tui.commands.output import print_json, print_table, say, warn
 from qdeck_tui.commands.session import Session
 
 

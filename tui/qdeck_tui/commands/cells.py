@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable
 
+from qdeck_store.insight.failures import failure_sentence
 from qdeck_store.records import Job
+from qdeck_store.states import State
 from qdeck_store.units import format_duration, format_size
 
 
@@ -27,6 +29,13 @@ def share(used: int | None, total: int | None, show: Callable[[int], str] = str)
     if not total:
         return None
     return f"{'?' if used is None else show(used)}/{show(total)}"
+
+
+def note(job: Job) -> str | None:
+    """The most telling thing about a job's state."""
+    if job.tasks and sum(job.tasks.values()) > 1:
+        return task_counts(job)
+    return failure_sentence(job) if job.state is State.FAILED else job.reason
 
 
 def task_counts(job: Job) -> str | None:

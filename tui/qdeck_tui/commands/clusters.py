@@ -15,20 +15,11 @@ from qdeck_store.reader import NoStore, Reader
 from qdeck_store.schedulers import FALLBACK
 from qdeck_store.states import LIVE, Health, State
 from qdeck_tui.commands import cells
+from qdeck_tui.commands.completion import complete_cluster
 from qdeck_tui.commands.field_options import field_options, typed
 from qdeck_tui.commands.json_records import cluster_record
-from qdeck_tui.commands.output import (
-    ask,
-    cluster_option,
-    confirm,
-    json_option,
-    print_json,
-    print_object,
-    print_table,
-    say,
-    warn,
-    yes_option,
-)
+from qdeck_tui.commands.options import cluster_option, json_option, yes_option
+from qdeck_tui.commands.output import ask, confirm, print_json, print_object, print_table, say, warn
 from qdeck_tui.commands.session import Session
 
 _ADD_FIELDS = (
@@ -98,7 +89,7 @@ def _as_written(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 @clusters.command()
-@click.argument("name")
+@click.argument("name", shell_complete=complete_cluster)
 @yes_option
 def remove(name: str, yes: bool) -> None:
     """Remove a cluster from the config.
@@ -123,7 +114,7 @@ def remove(name: str, yes: bool) -> None:
 
 
 @click.command()
-@click.argument("name", required=False, metavar="[CLUSTER]")
+@click.argument("name", required=False, metavar="[CLUSTER]", shell_complete=complete_cluster)
 @cluster_option
 @json_option
 @click.pass_context

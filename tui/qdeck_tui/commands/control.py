@@ -11,17 +11,16 @@ from qdeck_store.errors import QdeckError, UsageError
 from qdeck_store.forms import parse_values
 from qdeck_store.jobfile import RESIZE_FIELDS
 from qdeck_store.records import Job
-from qdeck_store.spec import Resize
+from qdeck_store.spec import Parallel, Resize
 from qdeck_store.states import LIVE, State
 from qdeck_store.text import printable
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.field_options import field_options, typed
-from qdeck_tui.commands.output import ProgressBar, confirm, json_option, print_json, say, warn, yes_option
+from qdeck_tui.commands.options import json_option, ref_argument, refs_argument, yes_option
+from qdeck_tui.commands.output import ProgressBar, confirm, print_json, say, warn
 from qdeck_tui.commands.session import Session
 
 _JOBS_NAMED = 10
-
-refs_argument = click.argument("refs", nargs=-1, required=True, metavar="REF...")
 
 
 def _action(name: str, help_text: str, asks_about: frozenset[State]) -> click.Command:
@@ -79,19 +78,28 @@ def restart(refs: tuple[str, ...], failed: bool, yes: bool, as_json: bool, **fla
 
 
 @click.command()
-@click.argument("ref")
+@ref_argument
 @field_options(RESIZE_FIELDS)
 @yes_option
 @json_option
 def resize(ref: str, yes: bool, as_json: bool, **flags: Any) -> None:
     """Change a job's slots, nodes, memory or time.
 
-    Most schedulers can do this only while the job waits; `restart` takes the same options.
+    Most schedulers can do this only while the job waits; `restart` takes the same options. Resizing
+    shards restarts them, and prints the REF to follow.
     """
     if not (values := parse_values(RESIZE_FIELDS, typed(flags))):
         raise UsageError("Say what to change: --slots, --nodes, --memory or --time.")
     session = Session()
     job = session.job(ref)
+    spec = session.reader.spec(job)
+    if spec and spec.parallel is Parallel.SHARDS and not job.state.is_final and values.keys() & {"slots", "nodes"}:
+        confirm(f"Shards can't be added or removed in place. Restart {job.ref} at the new size?", yes=yes)
+        result = session.client.restart(job.uid, change=Resize(**values), spec=spec)
+        warn(result.message)
+        if not as_json:
+            say(result.ref)
+        _finish([result], as_json=as_json)
     if job.state is State.RUNNING and values.keys() <= set(session.cluster(job.cluster).profile.resize_running):
         _confirm("resize", [job], yes=yes)
     message = session.client.resize(job.uid, Resize(**values))

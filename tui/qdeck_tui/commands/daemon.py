@@ -10,7 +10,8 @@ from qdeck_store.errors import UsageError
 from qdeck_store.paths import Paths
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import iso
-from qdeck_tui.commands.output import confirm, json_option, print_object, say, yes_option
+from qdeck_tui.commands.options import json_option, yes_option
+from qdeck_tui.commands.output import confirm, print_object, say
 
 
 @click.group()

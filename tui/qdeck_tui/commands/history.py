@@ -15,7 +15,8 @@ from qdeck_store.windows import Query
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.jobs import HEADINGS, job_row
 from qdeck_tui.commands.json_records import Record, job_record
-from qdeck_tui.commands.output import cluster_option, json_option, print_json, print_table
+from qdeck_tui.commands.options import cluster_option, json_option
+from qdeck_tui.commands.output import print_json, print_table
 from qdeck_tui.commands.session import Session
 
 _CSV_COLUMNS = (

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import click
 
 from qdeck_store.errors import UsageError, suggestion
-from qdeck_store.insight.failures import failure_sentence
 from qdeck_store.records import Cluster, Job
 from qdeck_store.states import LIVE, State
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import is_stale, job_record
-from qdeck_tui.commands.output import cluster_option, json_option, print_json, print_table
+from qdeck_tui.commands.options import cluster_option, json_option
+from qdeck_tui.commands.output import print_json, print_table
 from qdeck_tui.commands.session import Session
 
 HEADINGS = ("REF", "NAME", "USER", "STATE", "QUEUE", "SLOTS", "MEMORY", "ELAPSED", "NOTE")
@@ -50,7 +50,7 @@ def parse_states(words: tuple[str, ...]) -> set[State]:
 def job_row(job: Job, clusters: Mapping[str, Cluster]) -> tuple[object, ...]:
     stale = not job.state.is_final and is_stale(job.cluster, clusters)
     now = (clusters[job.cluster].polled_at if stale and job.cluster in clusters else None) or time.time()
-    note = cells.task_counts(job) or (failure_sentence(job) if job.state is State.FAILED else job.reason)
+    note = cells.note(job)
     state = f"{job.state} (stale)" if stale else job.state
     return (
         job.ref,

@@ -54,7 +54,7 @@ def node_record(node: Node, clusters: Mapping[str, Cluster]) -> Record:
 
 def pool_record(pool: Pool, clusters: Mapping[str, Cluster]) -> Record:
     facts = pool._asdict() | {"details": dict(pool.details), "stale": is_stale(pool.cluster, clusters)}
-    del facts["alerts"]
+    del facts["alerts"], facts["cores_per_slot"]
     return {"cluster": pool.cluster, **facts}
 
 

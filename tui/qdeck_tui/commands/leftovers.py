@@ -5,7 +5,8 @@ import click
 from qdeck_store.answers import Leftover
 from qdeck_store.profile import Ability
 from qdeck_tui.commands import cells
-from qdeck_tui.commands.output import cluster_option, confirm, json_option, print_json, print_table, warn, yes_option
+from qdeck_tui.commands.options import cluster_option, json_option, yes_option
+from qdeck_tui.commands.output import confirm, print_json, print_table, warn
 from qdeck_tui.commands.session import Session
 
 

@@ -3,10 +3,12 @@
 import click
 
 from qdeck_store.answers import Check
-from qdeck_tui.commands.output import ProgressBar, ask, json_option, print_json, say
+from qdeck_tui.commands.completion import complete_cluster
+from qdeck_tui.commands.options import json_option
+from qdeck_tui.commands.output import ProgressBar, ask, print_json, say
 from qdeck_tui.commands.session import Session
 
-cluster_argument = click.argument("cluster", required=False)
+cluster_argument = click.argument("cluster", required=False, shell_complete=complete_cluster)
 
 
 @click.command()

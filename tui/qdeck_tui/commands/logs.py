@@ -15,7 +15,8 @@ from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.text import printable
 from qdeck_store.units import MIB
-from qdeck_tui.commands.output import ProgressBar, json_option, print_json, say, warn
+from qdeck_tui.commands.options import json_option, ref_argument
+from qdeck_tui.commands.output import ProgressBar, print_json, say, warn
 from qdeck_tui.commands.session import Session
 from qdeck_tui.log_text import clean_lines, without_colours
 
@@ -24,7 +25,7 @@ _TAIL_BLOCK = 1 << 16
 
 
 @click.command()
-@click.argument("ref")
+@ref_argument
 @click.option("--stderr", is_flag=True, help="Its standard error instead of its output.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
 @click.option("-n", "--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines.")
@@ -129,7 +130,7 @@ class _Log:
 
 
 @click.command()
-@click.argument("ref")
+@ref_argument
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
 @click.option("--to", "into", type=click.Path(path_type=Path), help="The folder to copy into; by default CLUSTER-ID.")
 @json_option

@@ -14,7 +14,8 @@ from qdeck_store.reader import Reader
 from qdeck_store.records import Cluster
 from qdeck_store.tomlfile import read_toml
 from qdeck_tui.commands.field_options import field_options, typed
-from qdeck_tui.commands.output import confirm, say, yes_option
+from qdeck_tui.commands.options import ref_argument, yes_option
+from qdeck_tui.commands.output import confirm, say
 from qdeck_tui.commands.session import Session
 
 
@@ -117,7 +118,7 @@ def nodes() -> None:
 
 
 @click.command()
-@click.argument("ref")
+@ref_argument
 @click.option("--queue", required=True, help="The queue to move it to.")
 def move(ref: str, queue: str) -> None:
     """Move a job to another queue, where the scheduler can."""
@@ -125,7 +126,7 @@ def move(ref: str, queue: str) -> None:
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("ref")
+@ref_argument
 @click.argument("value", required=False, metavar="PRIORITY")
 @click.option("--priority", "flag", metavar="N", help="The new priority, as an option.")
 def priority(ref: str, value: str | None, flag: str | None) -> None:

@@ -24,10 +24,6 @@ _COLOURS = {
 _COLOURED_COLUMNS = ("STATE", "HEALTH", "RESULT")
 _WIDEST_CELL = 48
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-cluster_option = click.option("-c", "--cluster", metavar="CLUSTER", help="Only this cluster.")
-yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
-
 
 def say(text: str) -> None:
     _write(printable_lines(text) + "\n")

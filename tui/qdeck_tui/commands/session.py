@@ -1,5 +1,6 @@
 """What every command starts from: the config, the store, and the daemon when it is needed."""
 
+import sqlite3
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -44,13 +45,13 @@ class Session:
 
     @cached_property
     def reader(self) -> Reader:
-        """Starts the daemon only if the store doesn't match the config."""
+        """Starts the daemon only if the store is unreadable or doesn't match the config."""
         try:
             reader = Reader(self.paths)
             if self._is_in_step(reader):
                 return reader
             reader.close()
-        except NoStore:
+        except (NoStore, sqlite3.DatabaseError):
             pass
         if (error := self.client.start()["config_error"]) and self.config.exists:
             warn(f"{error} {_STILL_RUNNING}")

@@ -8,13 +8,16 @@ from qdeck_store.errors import UsageError
 from qdeck_store.forms import parse_values
 from qdeck_store.jobfile import SHELL_FIELDS
 from qdeck_store.spec import ShellSpec
+from qdeck_tui.commands.completion import complete_cluster, complete_ref
 from qdeck_tui.commands.field_options import field_options, typed
 from qdeck_tui.commands.session import Session
 
 
 @click.command()
-@click.argument("ref", required=False)
-@click.option("-c", "--cluster", metavar="CLUSTER", help="Where to start a new interactive job.")
+@click.argument("ref", required=False, shell_complete=complete_ref)
+@click.option(
+    "-c", "--cluster", metavar="CLUSTER", shell_complete=complete_cluster, help="Where to start a new interactive job."
+)
 @field_options(SHELL_FIELDS)
 @click.option("--node", help="A cloud pool's node to log in to instead.")
 @click.pass_context

@@ -8,7 +8,7 @@ import click
 
 from qdeck_store.errors import QdeckError, Refused
 from qdeck_store.insight.failures import failure_groups, failure_sentence
-from qdeck_store.insight.sizing import hungriest_task, sizing
+from qdeck_store.insight.sizing import hungriest_task, longest_run, sizing
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.spec import given
@@ -17,7 +17,8 @@ from qdeck_store.text import printable
 from qdeck_store.units import exact_duration, exact_size
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import Record, iso, job_record
-from qdeck_tui.commands.output import json_option, print_object, say, warn
+from qdeck_tui.commands.options import json_option, ref_argument
+from qdeck_tui.commands.output import print_object, say, warn
 from qdeck_tui.commands.session import Session, staleness
 from qdeck_tui.log_text import clean_lines
 
@@ -25,7 +26,7 @@ _STDERR_BYTES, _STDERR_LINES = 8192, 10
 
 
 @click.command()
-@click.argument("ref")
+@ref_argument
 @json_option
 def show(ref: str, as_json: bool) -> None:
     """Print one job in full, with its changes of state."""
@@ -81,7 +82,7 @@ def _print_facts(facts: Iterable[tuple[str, object]]) -> None:
 
 
 @click.command()
-@click.argument("ref")
+@ref_argument
 @json_option
 def why(ref: str, as_json: bool) -> None:
     """Say in plain words why a job waits, or why it failed."""
@@ -119,7 +120,7 @@ def why(ref: str, as_json: bool) -> None:
 def _failure(session: Session, job: Job) -> Record:
     groups = failure_groups(session.reader, job)
     answer: Record = {"summary": failure_sentence(job), "failures": [group._asdict() for group in groups]}
-    if job.tasks:
+    if job.tasks and sum(job.tasks.values()) > 1:
         answer["summary"] = f"{job.tasks[State.FAILED]:,} of {sum(job.tasks.values()):,} tasks failed."
     with suppress(QdeckError):
         chunk = session.client.read_log(job.uid, "stderr", -_STDERR_BYTES, _STDERR_BYTES)
@@ -129,7 +130,7 @@ def _failure(session: Session, job: Job) -> Record:
 
 
 @click.command()
-@click.argument("ref")
+@ref_argument
 @json_option
 def usage(ref: str, as_json: bool) -> None:
     """Compare what a job used with what it asked for."""
@@ -137,8 +138,9 @@ def usage(ref: str, as_json: bool) -> None:
     job = session.job(ref)
     if job.started_at is None:
         raise Refused(f"{job.ref} is {job.state}, and has not run.")
+    longest = longest_run(session.reader, job)
     job = hungriest_task(session.reader, job)
-    report = sizing(job, session.client.usage(job.uid), time.time())
+    report = sizing(job, session.client.usage(job.uid), time.time(), longest)
     if as_json:
         print_object({"ref": job.ref, **report._asdict(), "suggested": given(report.suggested)})
         return

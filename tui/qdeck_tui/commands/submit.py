@@ -13,9 +13,11 @@ from qdeck_store.insight.placement import Fit, rank_pools
 from qdeck_store.jobfile import JOB_FIELDS, STAGING_FIELDS, JobFile, read_job_file
 from qdeck_store.states import Cause
 from qdeck_store.text import printable_lines
+from qdeck_tui.commands.completion import complete_cluster
 from qdeck_tui.commands.field_options import field_options, typed
 from qdeck_tui.commands.json_records import job_record
-from qdeck_tui.commands.output import ProgressBar, json_option, print_json, print_object, print_table, say, warn
+from qdeck_tui.commands.options import cluster_option, json_option
+from qdeck_tui.commands.output import ProgressBar, print_json, print_object, print_table, say, warn
 from qdeck_tui.commands.session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,7 +41,13 @@ def _job_options(function: F) -> F:
 
 
 @click.command(cls=_TakesCommand)
-@click.option("-c", "--cluster", metavar="CLUSTER", help="Where to run it; needed if there are several.")
+@click.option(
+    "-c",
+    "--cluster",
+    metavar="CLUSTER",
+    shell_complete=complete_cluster,
+    help="Where to run it; needed if there are several.",
+)
 @click.option("--dry-run", is_flag=True, help="Print exactly what would be sent, and send nothing.")
 @_job_options
 def submit(cluster: str | None, dry_run: bool, files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -84,7 +92,7 @@ def _report_rejected(session: Session, ref: str) -> None:
 
 
 @click.command(cls=_TakesCommand)
-@click.option("-c", "--cluster", metavar="CLUSTER", help="Only this cluster.")
+@cluster_option
 @_job_options
 @click.pass_context
 def where(context: click.Context, /, cluster: str | None, files: tuple[str, ...], as_json: bool, **flags: Any) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import click
 
 from qdeck_daemon.connection import DaemonGone
-from qdeck_store.insight.failures import failure_sentence
 from qdeck_store.reader import OVERDUE
 from qdeck_store.records import Job
 from qdeck_store.states import Health, State
 from qdeck_store.units import parse_duration
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import job_record
-from qdeck_tui.commands.output import json_option, print_json, warn
+from qdeck_tui.commands.options import json_option, refs_argument
+from qdeck_tui.commands.output import print_json, warn
 from qdeck_tui.commands.session import Session, staleness
 
 _ALL_SUCCEEDED, _SOME_FAILED, _NOT_KNOWN = 0, 1, 3
@@ -22,7 +22,7 @@ _LONGEST_WAIT = 3600
 
 
 @click.command()
-@click.argument("refs", nargs=-1, required=True, metavar="REF...")
+@refs_argument
 @click.option("--timeout", metavar="TIME", help="Give up after this long, like 90s or 2h.")
 @json_option
 @click.pass_context
@@ -51,7 +51,7 @@ def wait(context: click.Context, refs: tuple[str, ...], timeout: str | None, as_
         print_json(job_record(job, clusters) for job in jobs)
     for job in jobs:
         if job.state is not State.SUCCEEDED:
-            detail = cells.task_counts(job) or (failure_sentence(job) if job.state is State.FAILED else job.reason)
+            detail = cells.note(job)
             warn(f"{job.ref} {'' if job.state.is_final else 'is still '}{job.state}{': ' + detail if detail else '.'}")
     context.exit(_status(jobs))
 

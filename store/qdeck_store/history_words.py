@@ -1,0 +1,29 @@
+"""Speeding up a search of history with the store's digest of names, which has one row for each block of uids."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+
+from qdeck_store import rows
+from qdeck_store.filters import Condition, join, like
+from qdeck_store.states import FINAL
+
+# As in the trigger that writes the digest.
+_BLOCK = 128
+# Past this many blocks, it is quicker to walk history in order than to read the blocks and sort.
+_FEW = 200
+# The digest has only archived jobs.
+_LATELY_ENDED = f"SELECT uid FROM jobs WHERE {rows.ON_BOARD} AND state IN {rows.sql_states(FINAL)}"
+
+
+def candidates(db: sqlite3.Connection, words: Sequence[str]) -> Condition:
+    """A quick condition that every ended job meets whose name, id, user or queue hold all these words."""
+    wanted = join("AND", [like("words", word) for word in words])
+    found = db.execute(f"SELECT block FROM history_words WHERE {wanted.sql}", wanted.parameters)
+    blocks = [block for (block,) in found]
+    if len(blocks) > _FEW:
+        sql = f"(uid / {_BLOCK} IN (SELECT value FROM json_each(?)) OR +uid IN ({_LATELY_ENDED}))"
+    else:
+        span = f"uid BETWEEN value * {_BLOCK} AND value * {_BLOCK} + {_BLOCK - 1}"
+        sql = f"uid IN (SELECT uid FROM json_each(?) CROSS JOIN jobs WHERE {span} UNION ALL {_LATELY_ENDED})"
+    return Condition(sql, (json.dumps(blocks),))

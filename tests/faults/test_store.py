@@ -1,0 +1,89 @@
+"""The store's disk and file failing under a real daemon."""
+
+import json
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+
+import pytest
+
+from qdeck_store.paths import Paths
+from tests.faults.rigging import kill_daemon
+from tests.support.command import EXECUTABLE
+
+
+def test_a_damaged_store_is_set_aside_and_the_jobs_come_back(qdeck):
+    paths = Paths.under(qdeck.home)
+    ref = qdeck.submit("local", "--hold", "--", "true")
+    for spared in (0, 4096):
+        qdeck.run("daemon", "stop")
+        with closing(sqlite3.connect(paths.store)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        whole = paths.store.read_bytes()
+        damaged = whole[:spared] + b"\x7f" * (len(whole) - spared)
+        paths.store.write_bytes(damaged)
+        assert [job["ref"] for job in qdeck.json("jobs")] == [ref]
+        assert damaged in [path.read_bytes() for path in paths.state.glob("damaged-*.db")]
+    assert "A damaged one is kept" in qdeck.run("doctor").stdout
+
+
+@pytest.mark.clusters("slurm")
+def test_a_daemon_killed_mid_write_leaves_a_poll_whole_or_not_at_all(bed, qdeck, wait_until):
+    paths = Paths.under(qdeck.home)
+    qdeck.configure(hpc=bed.cluster("slurm", host="lab-other", poll="1h"))
+    qdeck.run("refresh")
+    array = bed.ssh("slurm", "sbatch --parsable --hold --array 1-999 --wrap true", "lab-other").stdout.strip()
+    try:
+        # Makes the transaction last, so that the kill lands inside it.
+        spin = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+        with closing(sqlite3.connect(paths.store, timeout=60)) as connection:
+            connection.execute(f"CREATE VIEW endless AS {spin}")
+            midway = f"AFTER INSERT ON jobs WHEN new.id = '{array}_500'"
+            connection.execute(f"CREATE TRIGGER stall {midway} BEGIN SELECT * FROM endless; END")
+        with subprocess.Popen([EXECUTABLE, "refresh"], env=qdeck.env, stderr=subprocess.DEVNULL):
+            wait_until(lambda: _is_being_written(paths.store))
+            kill_daemon(qdeck)
+        with closing(sqlite3.connect(paths.store, timeout=60)) as connection:
+            assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert connection.execute("SELECT * FROM jobs WHERE ? IN (id, parent_id)", (array,)).fetchall() == []
+            connection.execute("DROP TRIGGER stall")
+        qdeck.run("refresh")
+        assert qdeck.job(f"hpc:{array}")["tasks"] == {"held": 999}
+    finally:
+        bed.ssh("slurm", f"scancel {array}", "lab-other")
+
+
+def _is_being_written(store):
+    with closing(sqlite3.connect(store, timeout=2)) as connection:
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return True
+    return False
+
+
+@pytest.mark.clusters("slurm")
+def test_a_full_disk_loses_no_job_and_sends_no_submit(bed, qdeck, wait_until):
+    state = Paths.under(qdeck.home).state
+    state.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "tmpfs", state], check=True)
+    try:
+        qdeck.configure(hpc=bed.cluster("slurm"))
+        ref = qdeck.submit("hpc", "--hold", "--", "true")
+        with closing(sqlite3.connect(state / "store.db", timeout=60)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with suppress(OSError):
+            (state / "filler").write_bytes(bytes(9 << 20))
+        wait_until(lambda: "full" in qdeck.run("refresh", status=None).stderr)
+        assert "full" in qdeck.run("submit", "--name", "unrecorded", "--hold", "--", "true", status=1).stderr
+        assert "unrecorded" not in bed.ssh("slurm", "squeue -h -o %j").stdout
+        assert ref in [job["ref"] for job in json.loads(qdeck.run("jobs", "--json").stdout)]
+        qdeck.wait_for_health("hpc", "stale")
+
+        (state / "filler").unlink()
+        qdeck.run("release", ref)
+        qdeck.run("wait", ref)
+        qdeck.kill_submitted()
+        qdeck.run("daemon", "stop")
+    finally:
+        subprocess.run(["umount", "--lazy", state], check=True)
