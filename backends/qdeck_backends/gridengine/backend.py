@@ -91,12 +91,12 @@ class GridEngineBackend(ScratchWatcher):
         return await actions.act(self.transport, ["qmod", "-cj"], jobs)
 
     async def requeue(self, jobs: Sequence[Job]) -> Refusals:
-        waiting = {job.id: "It has not started." for job in jobs if job.state.is_waiting}
-        running = [job for job in jobs if job.id not in waiting]
+        refusals = {job.id: words for job in jobs if (words := self._why_no_requeue(job))}
+        running = [job for job in jobs if job.id not in refusals]
         # Most queues don't let their jobs be rerun, but a job may say otherwise for itself.
         numbers = dict.fromkeys(split_id(job.id)[0] for job in running)
         await actions.act(self.transport, ["qalter", "-r", "y"], [Job(number, State.RUNNING) for number in numbers])
-        return waiting | await actions.act(self.transport, ["qmod", "-rj"], running)
+        return refusals | await actions.act(self.transport, ["qmod", "-rj"], running)
 
     async def resize(self, job: Job, change: Resize) -> Resize:
         if job.parent_id:
@@ -109,13 +109,15 @@ class GridEngineBackend(ScratchWatcher):
         if facts is None:
             raise Refused(f"{job.ref} is no longer in the queue.")
         if job.tag:
-            resize.refuse_unheard_limit(facts, change, self.site)
+            resize.refuse_too_short(facts, change)
         options, shown = resize.alteration(facts, change, self.site)
         if options:
             result = await self.transport.run(query("qalter", *options, job.id))
             if result.status and submit.is_refusal(result):
                 raise Refused(f"qalter refused: {result.complaint}")
             result.output("qalter")
+        if job.tag and facts.notifies and change.time:
+            await self.control.note_limit(job.tag, change.time)
         return shown
 
     async def open_shell(self, spec: ShellSpec, window: Window) -> Terminal:
@@ -164,6 +166,15 @@ class GridEngineBackend(ScratchWatcher):
             *await checks.checks(self.transport, self.site),
             *await disks.check_scratch(self.transport, self.config),
         ]
+
+    def _why_no_requeue(self, job: Job) -> str | None:
+        if job.state.is_waiting:
+            return "It has not started."
+        # `extra` is its PE. 8.1.9 leaves a requeued job in Rt for good if it had `qrsh -inherit` processes.
+        may_inherit = self.site.parallel_environment(job.extra).tight if job.extra else (job.nodes or 1) > 1
+        if may_inherit and not (job.extra and self.site.parallel_environment(job.extra).rule == "$pe_slots"):
+            return "Grid Engine can't reliably requeue a job that starts processes on other nodes."
+        return None
 
     async def _is_full(self, name: str | None) -> bool:
         return any(node.name == name and node.slots_free == 0 for node in (await self.capacity()).nodes)

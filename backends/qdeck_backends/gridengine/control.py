@@ -48,7 +48,8 @@ printf '%s\\n' "$old" | while read -r path; do
         # Without an id the job may still be uploading, or queued after a lost reply.
         [ -z "$number" ] || rm -f "$path"
     else
-        rm -f "$folder/id" "$folder/secrets" "$folder/script" "$folder/indexes" "$folder"/exit.* "$folder"/after.*
+        rm -f "$folder/id" "$folder/secrets" "$folder/script" "$folder/indexes" "$folder/limit"
+        rm -f "$folder"/exit.* "$folder"/after.*
         rmdir "$folder" 2>/dev/null
     fi
 done
@@ -84,6 +85,11 @@ class Control:
         for result in await self._transport.run_all([above, *writes]):
             if result.status:
                 raise Refused(f"Can't write in {folder}: {result.complaint}")
+
+    async def note_limit(self, tag: str, seconds: int) -> None:
+        words = script(_WRITE, await self.folder(tag), "limit")
+        reply = await self._transport.run(Command(words, stdin=b"%d\n" % seconds, scheduler=False))
+        reply.output("Noting the new time limit for the job's script")
 
     async def qsub(self, tag: str, options: Sequence[str], text: bytes, cwd: str) -> Command:
         return Command(script(_SUBMIT, await self.folder(tag), *options), stdin=text, cwd=cwd)

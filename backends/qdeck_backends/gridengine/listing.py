@@ -119,6 +119,7 @@ def parse_record(record: bytes, site: Site) -> list[Job]:
         started_at=None if state.is_waiting else values.date(fields.get("JAT_start_time")),
         hosts=host or None,
         tag=tag,
+        extra=pe,
     )
     if tasks := fields.get("tasks"):
         return [as_task(job, task, indexes) for task in task_numbers(tasks)]

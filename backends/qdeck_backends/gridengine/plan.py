@@ -107,11 +107,11 @@ def build(
     else:
         options += ["-S", "/bin/sh"]
         text = "\n".join(["#!/bin/sh", *lines, ""])
-        text += script.prelude(spec, places.control, array, after, has_master_filter=site.has_master_filter)
+        # The limit may come from a directive or the queue.
+        timed = replace(spec, time=asked.size.time)
+        text += script.prelude(timed, places.control, array, after, has_master_filter=site.has_master_filter)
         if spec.native is None:
-            # The limit may come from a directive or the queue, and the script tells a warning from a suspension by it.
-            timed = replace(spec, time=asked.size.time)
-            dialect = script.dialect(site.settings)
+            dialect = script.dialect(site.settings, is_warned=asked.is_warned)
             text += job_body(timed, dialect, tag=tag, folder=quote(places.folder), scratch=places.scratch)
         else:
             text += script.native_launcher(spec, written, array)

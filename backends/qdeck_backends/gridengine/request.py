@@ -9,7 +9,7 @@ from qdeck_backends.gridengine.parallel import Layout, choose
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.jobscript import needs_warning, safe_name, warning_lead
 from qdeck_store.errors import UsageError, suggestion
-from qdeck_store.spec import JobSpec
+from qdeck_store.spec import JobSpec, Parallel
 
 MAX_NAME = 511
 _RESERVED_NAMES = ("none", "all", "template")
@@ -20,6 +20,7 @@ class Request(NamedTuple):
     slots: int
     # What the options and the directives come to.
     size: resources.Size
+    is_warned: bool
 
 
 def request(spec: JobSpec, directives: Directives, site: Site) -> Request:
@@ -45,10 +46,13 @@ def request(spec: JobSpec, directives: Directives, site: Site) -> Request:
     if needs_warning(spec):
         options.append("-notify")
         if limit := spec.time or values.seconds(written.get("h_rt")) or _queue_limit(queue, site):
-            requests |= {"h_rt": str(limit), "s_rt": str(limit - warning_lead(limit))}
+            requests["h_rt"] = str(limit)
+            # At s_rt 8.1.9 signals a job's `qrsh -inherit` processes too, and then kills it for their failure.
+            if spec.parallel not in (Parallel.MPI, Parallel.SHARDS):
+                requests["s_rt"] = str(limit - warning_lead(limit))
     # A default request file may end in -soft.
     options += ["-hard", *resources.option(requests)] if requests else []
-    return Request(options, slots, resources.read(written | requests, slots, pe, site))
+    return Request(options, slots, resources.read(written | requests, slots, pe, site), "s_rt" in requests)
 
 
 def _queue_limit(name: str | None, site: Site) -> int | None:

@@ -11,11 +11,11 @@ from qdeck_store.spec import Resize
 RUNNING = "Grid Engine can't resize a job that has started; restart it with the new size instead."
 
 
-def refuse_unheard_limit(job: Details, change: Resize, site: Site) -> None:
-    """For qdeck's own jobs. A staged job's script would take a much earlier warning for a suspension, and carry on."""
-    limit = resources.read(job.requests, job.slots, job.pe, site).time
-    if job.notifies and change.time and (limit is None or ("s_rt" in job.requests and change.time < limit)):
-        raise Refused("A job with [scratch] can't get a shorter time limit in place; restart it with the new time.")
+def refuse_too_short(job: Details, change: Resize) -> None:
+    """For qdeck's own jobs. A staged job that times itself stops as early as its first limit called for."""
+    least = 2 * warning_lead(values.seconds(job.requests.get("h_rt")))
+    if job.notifies and "s_rt" not in job.requests and change.time and change.time < least:
+        raise Refused(f"This job needs {least} s to allow for copying back; restart it to give it less.")
 
 
 def alteration(job: Details, change: Resize, site: Site) -> tuple[list[str], Resize]:
@@ -65,6 +65,6 @@ def _time_limits(requests: dict[str, str], limit: int) -> dict[str, str]:
         return {"h_rt": str(limit)}
     if not hard:
         return {"s_rt": str(limit)}
-    # The warning keeps its distance from the limit; qdeck's own follows from the limit.
-    lead = warning_lead(limit) if hard - soft == warning_lead(hard) else min(max(0, hard - soft), limit // 2)
+    # The warning keeps its distance from the limit, which is what a staged job's script expects.
+    lead = min(max(0, hard - soft), limit // 2)
     return {"h_rt": str(limit), "s_rt": str(limit - lead)}

@@ -51,6 +51,11 @@ qdeck_ge_after() {{
   done
 }}
 """
+# The time that is left. A resize leaves a note, as a running job has no cheap way to learn its limit.
+_LIMIT = """\
+qdeck_ge_limit=$(cat "$qdeck_ge_dir/limit" 2>/dev/null || echo {asked})
+[ -z "$qdeck_ge_limit" ] || qdeck_ge_limit=$((qdeck_ge_limit - $(date +%s) + qdeck_ge_began))
+"""
 _BEFORE_EXIT = """\
 case $qdeck_status in
   99 | 100) echo "$qdeck_status" >"$qdeck_ge_dir/exit.$qdeck_ge_id"; qdeck_status=$((qdeck_status + 128)) ;;
@@ -66,7 +71,8 @@ class Dependency(NamedTuple):
     since: str
 
 
-def dialect(settings: Settings) -> Dialect:
+def dialect(settings: Settings, *, is_warned: bool) -> Dialect:
+    """A job that gets no warning from s_rt times itself."""
     return Dialect(
         job_id="$qdeck_ge_id",
         task_id="$qdeck_ge_index",
@@ -75,10 +81,11 @@ def dialect(settings: Settings) -> Dialect:
         mpi=settings.mpi_launcher,
         on_host='qrsh -inherit -V "$qdeck_host"',
         requeue="exit 99",
-        warning_signals=("USR1",),
+        time_limit="${qdeck_ge_limit-}",
+        warning_signals=("USR1",) if is_warned else (),
         warns_of_suspension=True,
         # After its warning Grid Engine holds back the hard limit for 90 s.
-        awaits_limit=False,
+        awaits_limit=not is_warned,
         stop_signals=("USR2", "TERM"),
         before_exit=_BEFORE_EXIT,
     )
@@ -88,6 +95,8 @@ def prelude(
     spec: JobSpec, control: str, array: Array | None, after: Sequence[Dependency], *, has_master_filter: bool
 ) -> str:
     text = f"qdeck_ge_dir={quote(control)}\n{_START}"
+    if spec.scratch:
+        text += "qdeck_ge_began=$(date +%s)\n"
     if array and array.indexes:
         runs = " ".join(f"{len(run)} {run.start} {run.step}" for run in parse_runs(array.indexes))
         text += _INDEX.format(runs=runs)
@@ -97,6 +106,8 @@ def prelude(
         text += _AFTER.format(masters="-m " * has_master_filter, tries=ACCOUNTING_PATIENCE // 5)
     for each in after:
         text += f"qdeck_ge_after {quote_all([each.number, str(each.task or ''), str(each.successes), each.since])}\n"
+    if spec.scratch:
+        text += _LIMIT.format(asked=spec.time or "")
     if spec.pass_env:
         text += '. "$qdeck_ge_dir/secrets" || exit\n'
     return text

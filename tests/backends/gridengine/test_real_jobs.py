@@ -9,7 +9,7 @@ import pytest
 
 from qdeck_store.errors import Refused
 from qdeck_store.records import Job
-from qdeck_store.spec import JobSpec, Parallel, Staging
+from qdeck_store.spec import JobSpec, Parallel, Resize, Staging
 from qdeck_store.states import Cause, State
 from qdeck_store.units import MIB
 from tests.backends.gridengine.cell import sh
@@ -188,8 +188,10 @@ async def test_mpi_ranks_and_shards_span_nodes(cell):
 async def test_a_job_warned_of_its_limit_requeues_itself_and_resumes(cell):
     lines = "if [ -f state ]; then cat state; else echo saved >state; exec sleep 600; fi"
     resumed = await cell.submit(sh(lines, time=12, scratch=Staging(checkpoint=("state",), resubmit=1)))
-    copying = sh("echo half >out; exec sleep 600", directives=("-l h_rt=12",), scratch=Staging(copy_out=("out",)))
-    stopped = await cell.submit(copying)
+    keys = {"directives": ("-l h_rt=100",), "scratch": Staging(copy_out=("out",)), "hold": True}
+    stopped = await cell.submit(sh("echo half >out; exec sleep 600", **keys))
+    await cell.backend.resize(stopped, Resize(time=12))
+    await cell.backend.release([stopped])
     assert [(job.state, job.cause, job.restarts) for job in await cell.finish(resumed, stopped)] == [
         (State.SUCCEEDED, None, 1),
         (State.FAILED, Cause.TIME_LIMIT, 0),
