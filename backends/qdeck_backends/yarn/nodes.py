@@ -18,7 +18,7 @@ _STATES = {
     **dict.fromkeys(("UNHEALTHY", "DECOMMISSIONING", "DECOMMISSIONED"), NodeState.DRAINED),
     **dict.fromkeys(("LOST", "SHUTDOWN", "REBOOTED"), NodeState.DOWN),
 }
-_BAD_FOLDERS = re.compile(r"\d+/\d+ (?:local|log)-dirs ([^:]*): ([^;]*)")
+_BAD_FOLDERS = re.compile(r"\d+/\d+ (?:local|log)-dirs ([^:\[]*)[:\[]([^;]*)")
 _FOLDER = re.compile(r"(/[^\s,]*)(?: : ([^,\]]*))?")
 
 
