@@ -1,0 +1,93 @@
+"""Octave in the place of a MATLAB client."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from tests.support.waiting import wait_until
+
+STANDIN = Path(__file__).with_name("standin")
+AWKWARD = 'it\'s "$a" %s é'
+TOKEN = "token-secret '$x\" \\n %s"
+FOREVER = "exec sleep 600"
+
+
+def literal(text):
+    return "'{}'".format(str(text).replace("'", "''"))
+
+
+class Matlab:
+    """A session with the cluster object `c`. Job N is the variable `jN`."""
+
+    def __init__(self, qdeck):
+        self.qdeck, self.jobs = qdeck, 0
+        self.plugin = qdeck.cwd / f"plugin {AWKWARD}"
+        qdeck.run("matlab-plugin", self.plugin)
+        # As under MATLAB, Python can't start in this environment, and it names no QDECK_HOME.
+        environment = {name: value for name, value in qdeck.env.items() if name != "QDECK_HOME"}
+        self.process = subprocess.Popen(
+            ["octave-cli", "--norc", "--no-history", "--quiet", "--path", STANDIN, STANDIN / "serve.m"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=qdeck.cwd,
+            env=environment | {"PYTHONHOME": "/nonexistent", "OPENBLAS_NUM_THREADS": "1"},
+        )
+        (libraries := qdeck.cwd / "glnxa64").mkdir()
+        (libraries / "libm.so.6").write_text("not the library that Python needs")
+        self.run(f"setenv('LD_LIBRARY_PATH', {literal(libraries)}); addpath({literal(self.plugin)});")
+        self.run("c = parallel.Cluster(); c.AdditionalProperties = parallel.Extra();")
+        self.store_in(qdeck.cwd / f"jobs [1] {AWKWARD}")
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()
+
+    def store_in(self, folder):
+        self.storage = folder
+        folder.mkdir(exist_ok=True)
+        (folder / "matlab_metadata.mat").write_text("metadata")
+        self.run(f"c.JobStorageLocation = {literal(folder)};")
+
+    def attempt(self, statements):
+        (self.qdeck.cwd / "statements.txt").write_text(statements)
+        self.process.stdin.write(b".")
+        self.process.stdin.flush()
+        reply = json.loads(self.process.stdout.readline())
+        self.warning = reply["warning"]
+        return reply
+
+    def run(self, statements):
+        """Gives the variable `out`."""
+        reply = self.attempt(statements)
+        assert not reply["error"]
+        return reply["out"]
+
+    def create(self, *scripts, name="sweep"):
+        """A job whose tasks run these sh scripts; gives its number."""
+        self.jobs += 1
+        (folder := self.storage / f"Job{self.jobs}").mkdir()
+        for suffix in ("in", "common", "state"):
+            folder.with_suffix(f".{suffix}.mat").write_text("queued")
+        for task, script in enumerate(scripts, 1):
+            (folder / f"Task{task}.in.mat").write_text(script)
+            (folder / f"Task{task}.state.mat").write_text("pending")
+        self.run(f"[j{self.jobs}, props] = newJob(c, {self.jobs}, {literal(name)}, {len(scripts)});")
+        return self.jobs
+
+    def submit(self, job, kind="independent"):
+        """Submits the newest job, and gives its REF."""
+        ref = self.run(f"{kind}SubmitFcn(c, j{job}, props); out = j{job}.ClusterData.ref;")
+        self.qdeck.submitted.append(ref)
+        return ref
+
+    def on_task(self, function, job, task):
+        return self.run(f"tasks = j{job}.Tasks; {function}(c, tasks({task}));")
+
+    def state(self, job, stored="queued"):
+        return self.run(f"out = getJobStateFcn(c, j{job}, '{stored}');")
+
+    def end(self, job):
+        return wait_until(lambda: (state := self.state(job)) in ("finished", "failed") and state, 120)
+
+    def file(self, job, task, kind="out"):
+        return self.storage / f"Job{job}/Task{task}.{kind}.mat"

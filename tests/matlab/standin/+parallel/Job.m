@@ -1,0 +1,8 @@
+classdef Job < handle
+    properties
+        ClusterData
+        ID
+        Name
+        Tasks
+    end
+end

@@ -1,0 +1,1 @@
+"""The plugin for MATLAB Parallel Server: thin .m files, and the code that answers them."""

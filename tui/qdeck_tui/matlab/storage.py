@@ -1,0 +1,46 @@
+"""MATLAB's job storage: matlab_metadata.mat, and for each job the files JobN.* and the folder JobN."""
+
+import glob
+import re
+import tempfile
+from pathlib import Path
+
+from qdeck_daemon.client import Client
+from qdeck_tui.matlab.folder import digest
+from qdeck_tui.matlab.ticket import Ticket
+
+
+def entries(folder: Path) -> list[str]:
+    """What the workers of the job in `folder` need, by name in the storage folder."""
+    patterns = ("matlab_metadata.mat", f"{glob.escape(folder.name)}.*")
+    return [folder.name, *sorted(path.name for pattern in patterns for path in folder.parent.glob(pattern))]
+
+
+def digests(folder: Path) -> dict[str, str]:
+    paths = [*(folder.parent / name for name in entries(folder)), *folder.rglob("*")]
+    return {path.relative_to(folder.parent).as_posix(): digest(path) for path in paths if path.is_file()}
+
+
+def bring_back(client: Client, uid: int, folder: Path, ticket: Ticket) -> bool:
+    """Take over what the workers changed, once all of it has arrived. False if the cluster has no such files."""
+    if ticket.uploaded is None:
+        return True
+    with tempfile.TemporaryDirectory(prefix=".qdeck-", dir=folder) as temporary:
+        arrivals = Path(temporary)
+        client.fetch(uid, [folder.name, f"{folder.name}.*"], arrivals)
+        names = [path.relative_to(arrivals).as_posix() for path in arrivals.rglob("*") if path.is_file()]
+        withdrawn = set(ticket.withdrawn)
+        # State files go last, as MATLAB reads the results as soon as one says "finished".
+        for name in sorted(names, key=lambda name: (name.endswith(".state.mat"), "/" not in name)):
+            task = re.match(r"[^/]+/Task(\d+)\.", name)
+            is_withdrawn = int(task[1]) in withdrawn if task else ticket.is_cancelled
+            if not is_withdrawn and digest(arrivals / name) != ticket.uploaded.get(name):
+                (folder.parent / name).parent.mkdir(parents=True, exist_ok=True)
+                (arrivals / name).replace(folder.parent / name)
+    return bool(names)
+
+
+def says_finished(folder: Path, task: int) -> bool:
+    """Despite its name, a state file is text, with the newest state last."""
+    path = folder / f"Task{task}.state.mat"
+    return path.is_file() and path.read_bytes().rstrip().endswith(b"finished")

@@ -1,0 +1,104 @@
+"""From a MATLAB job to a qdeck job."""
+
+import os
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qdeck_store.arrays import format_tasks
+from qdeck_store.errors import UsageError
+from qdeck_store.jobfile import build_spec
+from qdeck_store.spec import JobSpec
+from qdeck_tui.commands.session import Session
+from qdeck_tui.matlab import storage
+from qdeck_tui.matlab.ticket import Ticket
+
+Request = dict[str, Any]
+
+_WORKERS = Path(__file__).with_name("workers")
+# Where the pool files in examples/azure install MATLAB, as an sh word.
+_AZURE_ROOT = '"$AZ_BATCH_NODE_SHARED_DIR"/matlab'
+
+
+def submit(session: Session, folder: Path, request: Request, secrets: dict[str, str]) -> dict[str, Any]:
+    cluster = session.cluster(request["cluster"] or None)
+    spec = job_spec(folder, request, secrets, on_azure=cluster.scheduler == "azure-batch")
+    uploaded = None if request["shared_folder"] else storage.digests(folder)
+    job = session.job(session.client.submit(cluster.name, spec))
+    Ticket(job.ref, job.uid, job.name, request["tasks"], request["communicating"], uploaded).save(folder)
+    refs = {task.task_id: task.ref for task in session.reader.tasks(job.uid)}
+    return {"ref": job.ref, "tasks": [refs.get(str(task), job.ref) for task in request["tasks"]]}
+
+
+def job_spec(folder: Path, request: Request, secrets: dict[str, str], *, on_azure: bool) -> JobSpec:
+    """Also puts the workers' script in the job's folder."""
+    on_windows, shared_folder = request["system"].lower() == "windows", request["shared_folder"]
+    if on_azure and shared_folder:
+        raise UsageError("Azure Batch can't see MATLAB's files; set the profile's HasSharedFilesystem to false.")
+    if on_windows and not on_azure:
+        raise UsageError("Only Azure Batch has Windows nodes; set the profile's OperatingSystem to unix.")
+    script = "qdeck-worker.cmd" if on_windows else "qdeck-worker.sh"
+    shutil.copyfile(_WORKERS / script, folder / script)
+    start = ["/bin/sh", script if shared_folder else f"{folder.name}/{script}"]
+    if on_windows:
+        start = ["cmd", "/d", "/c", f"{folder.name}\\{script}"]
+    values = {
+        **request["settings"],
+        **_shape(request),
+        **({"workdir": shared_folder} if shared_folder else {"upload": storage.entries(folder)}),
+        "name": request["name"] or folder.name,
+        "command": [*start, *_arguments(request["arguments"])],
+        "env": _variables(request, on_windows),
+    }
+    secrets = {name: value for name, value in secrets.items() if value}
+    values["pass_env"] = [*secrets, *request["pass_env"]]
+    spec = build_spec(values, folder.parent, os.environ | secrets)
+    if on_azure and request["communicating"] and not on_windows:
+        return replace(spec, options={"mpiexec": _azure_launcher(spec, request["root"])})
+    return spec
+
+
+def _shape(request: Request) -> dict[str, Any]:
+    """Leaves out, as None, the settings that are for the other kind of job."""
+    if not request["tasks"]:
+        raise UsageError("The job has no task left to run.")
+    if not request["communicating"]:
+        return {"array": format_tasks(request["tasks"]), "slots": request["threads"], "nodes": None, "per_node": None}
+    shape = {"parallel": "mpi", "slots": request["workers"], "throttle": None}
+    if request["workers"] <= int(request["settings"].get("per_node", 0)):
+        shape |= {"nodes": 1, "per_node": None}
+    return shape
+
+
+def _arguments(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise UsageError(f"MATLAB's arguments for its workers, {line!r}, can't be split: {error}.") from None
+
+
+def _variables(request: Request, on_windows: bool) -> dict[str, str]:
+    kind = "communicating" if request["communicating"] else "independent"
+    variables = {
+        **request["variables"],
+        "PARALLEL_SERVER_DECODE_FUNCTION": f"parallel.cluster.generic.{kind}DecodeFcn",
+        "PARALLEL_SERVER_CMR": request["root"],
+    }
+    if request["communicating"]:
+        variables["PARALLEL_SERVER_TOTAL_TASKS"] = str(request["workers"])
+        variables["PARALLEL_SERVER_NUM_THREADS"] = str(request["threads"])
+        variables["MDCE_FORCE_MPI_OPTION"] = "msmpi" if on_windows else ""
+    # Staged workers find the storage folder for themselves.
+    variables["QDECK_MATLAB_STORAGE"] = request["shared_folder"] and request["storage"]
+    return {name: value for name, value in variables.items() if value}
+
+
+def _azure_launcher(spec: JobSpec, root: str) -> str:
+    """A pool has no MPI but MATLAB's own."""
+    launcher = f"{shlex.quote(root) if root else _AZURE_ROOT}/bin/mw_mpiexec -n {spec.slots}"
+    if spec.nodes == 1:
+        return launcher
+    per_node = (spec.slots or 1) // spec.nodes if spec.nodes else 1
+    return f'{launcher} -ppn {per_node} -hosts "$AZ_BATCH_HOST_LIST"'
