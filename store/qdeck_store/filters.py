@@ -1,7 +1,7 @@
 """The filter language: `solver state:failed,error -queue:debug memory>8G`, turned into SQL with bound values."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from qdeck_store.errors import UsageError
@@ -22,25 +22,40 @@ class Condition(NamedTuple):
 Matcher = Callable[[str, str], Condition]
 
 
-def compile_filter(text: str, fields: Mapping[str, Matcher], free_text: Matcher | None) -> Condition:
-    """Every word must match. One that names no field, such as the REF `hpc:77`, is free text, or else ignored."""
+class Term(NamedTuple):
+    """One word of a filter. It holds if any of its values matches; `field` is None for free text."""
+
+    field: str | None
+    operator: str
+    values: list[str]
+    negated: bool
+
+
+def parse_filter(text: str, fields: Collection[str]) -> list[Term]:
+    """A word that names no field, such as the REF `hpc:77`, is free text."""
     if len(text) > MAX_LENGTH:
         raise UsageError(f"A filter may have at most {MAX_LENGTH} characters.")
-    conditions = []
+    terms = []
     for word in _WORD.findall(storable(text).replace("\0", "")):
         negated = word[0] in "-!"
-        word = word[negated:]
-        named = _FIELD.fullmatch(word)
+        named = _FIELD.fullmatch(word := word[negated:])
         if named and named[1].lower() in fields:
-            matcher, operator, values = fields[named[1].lower()], named[2], named[3].replace('"', "").split(",")
-        elif free_text:
-            matcher, operator, values = free_text, ":", [word.replace('"', "")]
+            field, operator, values = named[1].lower(), named[2], named[3].replace('"', "").split(",")
         else:
-            continue
+            field, operator, values = None, ":", [word.replace('"', "")]
         # A word that is still being typed, such as `state:`, hides nothing.
-        if options := [matcher(operator, value) for value in values if value]:
-            sql, parameters = join("OR", options)
-            conditions.append(Condition(f"{sql} IS NOT 1" if negated else sql, parameters))
+        if any(values):
+            terms.append(Term(field, operator, [value for value in values if value], negated))
+    return terms
+
+
+def compile_filter(text: str, fields: Mapping[str, Matcher], free_text: Matcher | None) -> Condition:
+    """Every word must match. Without `free_text`, those that name no field are ignored."""
+    conditions = []
+    for term in parse_filter(text, fields):
+        if matcher := fields[term.field] if term.field else free_text:
+            sql, parameters = join("OR", [matcher(term.operator, value) for value in term.values])
+            conditions.append(Condition(f"{sql} IS NOT 1" if term.negated else sql, parameters))
     return join("AND", conditions) if conditions else Condition("1")
 
 

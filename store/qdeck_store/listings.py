@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from qdeck_store import rows
-from qdeck_store.filters import Condition, Matcher, amount, join, like, name_in, text_in, word_of
+from qdeck_store.filters import Condition, Matcher, Term, amount, join, like, name_in, parse_filter, text_in, word_of
+from qdeck_store.history_words import candidates
 from qdeck_store.reader import natural_key
 from qdeck_store.records import Job, Node, Pool, Scratch
 from qdeck_store.states import FINAL, LIVE, WAITING, NodeState, State
@@ -111,8 +112,28 @@ JOBS: Listing[Job] = Listing(
     children=_tasks,
 )
 
+
+def _history_shortcut(db: sqlite3.Connection, text: str) -> Condition | None:
+    """By the words that only a name, id, user or queue can match."""
+
+    def in_digest(term: Term) -> bool:
+        if term.field:
+            return term.field in ("name", "id", "user", "queue")
+        word, cluster = term.values[0], like("name", term.values[0], "{}")
+        names_cluster = db.execute(f"SELECT 1 FROM clusters WHERE {cluster.sql}", cluster.parameters).fetchall()
+        return ":" not in word and word.lower() not in _STATE_WORDS and not names_cluster
+
+    terms = [term for term in parse_filter(text, _JOB_FIELDS) if not term.negated and len(term.values) == 1]
+    words = [term.values[0] for term in terms if in_digest(term)]
+    return candidates(db, words) if words else None
+
+
 HISTORY = replace(
-    JOBS, scope=f"parent_uid IS NULL AND {_FINAL}", orders={"ended": _JOB_ORDERS["ended"], **_JOB_ORDERS}, group="''"
+    JOBS,
+    scope=f"parent_uid IS NULL AND {_FINAL}",
+    orders={"ended": _JOB_ORDERS["ended"], **_JOB_ORDERS},
+    group="",
+    shortcut=_history_shortcut,
 )
 
 _BY_NAME = Order("cluster || ' ' || natural_key(name)")

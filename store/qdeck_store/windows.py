@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -34,10 +35,12 @@ class Listing(Generic[Record]):
     orders: Mapping[str, Order]
     fields: Mapping[str, Matcher]
     free_text: Matcher | None
-    # What rows are counted by.
-    group: str = "''"
+    # The column that rows are counted by, if any.
+    group: str = ""
     # The rows that the row of this identity unfolds into.
     children: "Callable[[Any], Listing[Record]] | None" = None
+    # For a filter, a condition that all its rows meet and that is quicker to look up.
+    shortcut: Callable[[sqlite3.Connection, str], Condition | None] = lambda _db, _filter: None
 
 
 class Entry(NamedTuple):
@@ -68,6 +71,7 @@ class Query:
     # Fixed, so that keys which depend on the time can be compared from one read to the next.
     now: int = field(default_factory=lambda: int(time.time()))
     where: Condition = field(init=False)
+    _narrowed: list[Condition] = field(init=False, default_factory=list, compare=False)
 
     def __post_init__(self) -> None:
         if self.sort not in self.listing.orders:
@@ -78,6 +82,13 @@ class Query:
     @property
     def descending(self) -> bool:
         return self.listing.orders[self.sort].descending_first != self.reverse
+
+    def narrowed(self, db: sqlite3.Connection) -> Condition:
+        """The same rows as `where`, by the listing's shortcut if it has one."""
+        if not self._narrowed:
+            shortcut = self.listing.shortcut(db, self.filter)
+            self._narrowed.append(join("AND", [shortcut, self.where]) if shortcut else self.where)
+        return self._narrowed[0]
 
     def first(self, db: sqlite3.Connection, size: int) -> Window:
         entries = self._walk(db, None, size + 1, forward=True)
@@ -113,19 +124,30 @@ class Query:
 
     def position(self, db: sqlite3.Connection, entry: Entry) -> int:
         """The inverse of `at`."""
-        where = join("AND", [self.where, self._beyond(entry.parent or entry, forward=False)])
+        where = join("AND", [self.narrowed(db), self._beyond(entry.parent or entry, forward=False)])
         count: int = db.execute(f"SELECT count(*) FROM {self._from(where)}", where.parameters).fetchall()[0][0]
         return count
 
     def counts(self, db: sqlite3.Connection) -> dict[str, int]:
+        """How many rows each group has."""
+        where, group = self.narrowed(db), self.listing.group
+        # The + lets a filter use the index that covers it.
+        grouping = f"GROUP BY {'+' * bool(self.filter)}{group}" if group else ""
+        query = f"SELECT {group or repr('')}, count(*) FROM {self._from(where)} {grouping}"
+        return dict(db.execute(query, where.parameters).fetchall())
+
+    def counts_in(self, window: Window) -> dict[str, int] | None:
+        """The same without a query, if the window holds every row."""
+        if not (window.at_start and window.at_end):
+            return None
         group = self.listing.group
-        grouping = "" if group == "''" else f"GROUP BY {group}"
-        query = f"SELECT {group}, count(*) FROM {self._from(self.where)} {grouping}"
-        return dict(db.execute(query, self.where.parameters).fetchall())
+        return Counter(getattr(each.record, group) if group else "" for each in window.entries if not each.parent)
 
     def identities(self, db: sqlite3.Connection) -> list[Hashable]:
-        query = f"SELECT {self.listing.identity} FROM {self._from(self.where)}"
-        return [row[0] for row in db.execute(query, self.where.parameters)]
+        where = self.narrowed(db)
+        return [
+            row[0] for row in db.execute(f"SELECT {self.listing.identity} FROM {self._from(where)}", where.parameters)
+        ]
 
     def _walk(self, db: sqlite3.Connection, start: Entry | None, limit: int, *, forward: bool) -> list[Entry]:
         """The entries that follow `start` in that direction, with those of unfolded rows among them."""
@@ -157,7 +179,7 @@ class Query:
     ) -> list[Entry]:
         if limit <= 0:
             return []
-        where = join("AND", [self.where, self._beyond(start, forward=forward)]) if start else self.where
+        where = join("AND", [self.narrowed(db), *([self._beyond(start, forward=forward)] if start else [])])
         way = "DESC" if self.descending == forward else "ASC"
         order = f"ORDER BY {self._key()} {way}, {self.listing.identity} {way}"
         # Sorting row ids, and reading whole rows only for the winners, is several times faster.

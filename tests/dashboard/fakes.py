@@ -54,7 +54,10 @@ class Site:
 
     def job(self, id, state="running", cluster="hpc", *, archived=0, **values):
         job = Job(str(id), State(state), cluster=cluster, **{"name": f"job-{id}", "uid": None} | values)
-        return self.insert("jobs", archived=archived, **dict(zip(Job._fields, rows.job_to_row(job), strict=True)))
+        uid = self.insert("jobs", **dict(zip(Job._fields, rows.job_to_row(job), strict=True)))
+        if archived:
+            self.db.execute("UPDATE jobs SET archived = 1 WHERE uid = ?", [uid])
+        return uid
 
     def array(self, id, states, state="running", **values):
         uid = self.job(id, state, tasks={each: states.count(each) for each in states}, **values)

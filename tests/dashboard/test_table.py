@@ -100,7 +100,7 @@ async def test_an_array_unfolds_and_folds(site, dashboard):
     async with dashboard() as user:
         user.press("enter", "j", "j")
         await user.until(lambda: user.selected.id == "7_2")
-        user.press("g", "enter")
+        user.press("h")
         await user.until(lambda: user.listed == ["7"])
 
 
@@ -115,6 +115,9 @@ async def test_the_mouse_selects_sorts_scrolls_and_changes_tab(site, dashboard):
         await user.sees("500/500")
         await user.pilot.click(table, offset=(4, 0))
         await user.sees("CLUSTER↑")
+        await user.pilot.click(".pane")
+        user.press("g")
+        await user.sees(" 1/500")
         await user.pilot.click("#tabs", offset=(18, 0))
         await user.sees("No nodes")
 
@@ -182,11 +185,11 @@ async def test_scratch_is_measured_on_opening_and_shows_quota_and_trend(site, da
 
 async def test_the_config_sets_keys_theme_and_columns(site, dashboard):
     site.job(1, priority=77)
-    async with dashboard(theme="Light", keys={"kill": "K", "help": "h"}, columns={"jobs": ["ID", "priority"]}) as user:
-        await user.sees("K Kill", "h Help", "PRIORITY", "77")
+    async with dashboard(theme="Light", keys={"kill": "K", "help": "z"}, columns={"jobs": ["ID", "priority"]}) as user:
+        await user.sees("K Kill", "z Help", "PRIORITY", "77")
         assert user.app.theme == "light"
         assert "NAME" not in user.text
-        user.press("x", "h")
+        user.press("x", "z")
         await user.sees("Keys", "Kill it")
         user.press("escape", "K")
         await user.sees("Kill hpc:1?")

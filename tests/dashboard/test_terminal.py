@@ -8,6 +8,9 @@ import sys
 
 import pytest
 
+from tests.backends.transport import support
+from tests.clusters import bastion
+
 SCHEDULERS = [pytest.param(name, marks=pytest.mark.clusters(name)) for name in ("slurm", "gridengine")]
 
 
@@ -151,3 +154,21 @@ def test_the_first_screen_imports_no_form_backend_or_other_tab():
     heavy = ("qdeck_backends", "asyncssh", "tomlkit", "dashboard.forms", "views.slots", "_text_area", "_data_table")
     assert "qdeck_tui.dashboard.table.widget" in modules
     assert not [name for name in modules if any(part in name for part in heavy)]
+
+
+@pytest.mark.clusters("bastion")
+def test_a_host_key_and_a_password_are_asked_for(qdeck, bed, tmp_path):
+    client = support.Client(bed, tmp_path)
+    client.configure(user="password")
+    client.known_hosts.write_text("")
+    qdeck.configure(far={"scheduler": "slurm", "host": "inner", "ssh_config": str(client.config)})
+    terminal = qdeck.terminal()
+    terminal.wait_for("far needs a login: press L")
+    terminal.press("L")
+    terminal.wait_for("y Yes")
+    terminal.press("y")
+    terminal.wait_for("Answer")
+    terminal.type(bastion.PASSWORD + "\r")
+    terminal.wait_gone("needs-login")
+    assert "Accepted password" in client.server_log()
+    assert b"horse" not in terminal.output

@@ -1,12 +1,13 @@
 """The windowed queries and the filter language, on a real store."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qdeck_store import listings
+from qdeck_store import history_words, listings
 from qdeck_store.errors import UsageError
 from qdeck_store.records import Node
 from qdeck_store.states import NodeState
@@ -82,6 +83,17 @@ def test_a_bad_filter_is_refused(text):
 def test_any_filter_runs_or_is_refused(db, parts):
     with contextlib.suppress(UsageError):
         assert set(listed(db, filter="".join(parts))) <= set("123457")
+
+
+@pytest.mark.parametrize("few", [0, 200])
+@pytest.mark.parametrize(
+    "text", ["o", "OLD", "solve", "name:o*d", "hpc", "h*", "failed", "hpc:6", "-old", "id:1,6", "no"]
+)
+def test_the_shortcut_through_history_loses_no_job(db, monkeypatch, few, text):
+    monkeypatch.setattr(history_words, "_FEW", few)
+    plain = replace(listings.HISTORY, shortcut=listings.JOBS.shortcut)
+    assert listed(db, listings.HISTORY, filter=text) == listed(db, plain, filter=text)
+    assert bool(listed(db, plain, filter=text)) == (text != "no")
 
 
 def test_tasks_unfold_in_order_and_follow_a_state_filter(db):

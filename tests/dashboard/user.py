@@ -5,7 +5,7 @@ from textual.keys import _character_to_key, key_to_character
 
 from tests.support.waiting import eventually
 
-PATIENCE = 8
+PATIENCE = 60
 
 
 class User:

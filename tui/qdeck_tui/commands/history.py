@@ -45,7 +45,7 @@ def history(
     session = Session()
     if limit is None:
         limit = -1 if as_csv or as_json else _SHOWN_BY_DEFAULT
-    where, parameters = Query(listings.HISTORY, filter=" ".join(words)).where
+    where, parameters = Query(listings.HISTORY, filter=" ".join(words)).narrowed(session.reader.db)
     clause = f"{where} AND {_END} >= ? AND (? IS NULL OR cluster = ?) ORDER BY {_END} DESC LIMIT ?"
     found = session.reader.select_jobs(clause, (*parameters, earliest, cluster, cluster, limit))
     if cluster and not session.reader.db.execute("SELECT 1 FROM clusters WHERE name = ?", (cluster,)).fetchall():

@@ -10,7 +10,7 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
 from qdeck_store.config import Config
-from qdeck_store.errors import UsageError
+from qdeck_store.errors import QdeckError, UsageError
 from qdeck_store.paths import Paths
 from qdeck_store.text import printable, printable_lines
 from qdeck_tui.dashboard.drawing import look
@@ -75,6 +75,13 @@ class Dashboard(App[None]):
         self.session.memory.save()
         self.session.store.close()
 
+    async def run_action(self, *arguments: Any, **options: Any) -> bool:
+        try:
+            return await super().run_action(*arguments, **options)
+        except QdeckError as error:
+            self.notify(str(error), severity="error")
+            return True
+
     def action_command_palette(self) -> None:
         from textual.command import CommandPalette
 
@@ -82,7 +89,7 @@ class Dashboard(App[None]):
 
     def notify(self, message: str, *, title: str = "", severity: SeverityLevel = "information", **options: Any) -> None:
         """Messages quote clusters, so none is ever markup."""
-        timeout = options.get("timeout") or (4 if severity == "information" else 12)
+        timeout = options.get("timeout") or (3 if severity == "information" else 10) + min(len(message), 500) / 25
         text = printable_lines(message[:1500])
         super().notify(text, title=printable(title), severity=severity, timeout=timeout, markup=False)
 

@@ -66,6 +66,9 @@ class KeyBar(Canvas):
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
 
     def _offer(self, width: int) -> list[Line]:
+        # A terminal that loses the focus takes it from the table too, but its keys still apply.
+        if self._lines and not self.app.app_focus:
+            return self._lines
         offers: dict[str, Line] = {}
         for _, binding in offered(self.screen):
             # Where two keys do the same, as enter and ^s in a form, the first speaks for both.

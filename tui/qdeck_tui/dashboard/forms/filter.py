@@ -23,7 +23,8 @@ class FilterBar(Entry):
         self._apply()
 
     def on_blur(self) -> None:
-        self.display = self.screen.focused is self
+        # Nothing has the focus while the terminal's window doesn't.
+        self.display = self.screen.focused in (self, None)
 
     def _apply(self) -> bool:
         try:

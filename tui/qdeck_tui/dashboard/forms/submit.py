@@ -176,7 +176,9 @@ class SubmitForm(Form[str]):
             cluster = self._session.clusters[draft.file.cluster]
         elif draft.file.cluster:
             self.notify(f"The file is meant for {draft.file.cluster}, which takes no jobs here.", severity="warning")
-        draft.values(cluster.name)
+        # A table of the wrong shape is refused now, and not on choosing its cluster.
+        for name in self._session.clusters:
+            draft.values(name)
         self._draft, self._cluster = draft, cluster
 
     async def action_save_file(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from qdeck_store.answers import Explanation, Usage
 from qdeck_store.errors import QdeckError, StoreError
 from qdeck_store.insight.failures import FailureGroup, failure_groups
-from qdeck_store.insight.sizing import hungriest_task
+from qdeck_store.insight.sizing import hungriest_task, longest_run
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.states import State
@@ -31,6 +31,7 @@ class Insight:
     """`measured` is the job that `usage` is about: of an array, its hungriest task."""
 
     measured: Job
+    longest_run: float = 0
     groups: list[FailureGroup] = field(default_factory=list)
     asked_at: float | None = None
     explanation: Explanation | None = None
@@ -73,8 +74,8 @@ class Insights:
     async def _find_out(self, job: Job, insight: Insight, *, ask: bool) -> None:
         if job.tasks:
             with suppress(StoreError):
-                insight.groups, insight.measured = await self._session.store.read(
-                    lambda reader: (failure_groups(reader, job), hungriest_task(reader, job))
+                insight.groups, insight.measured, insight.longest_run = await self._session.store.read(
+                    lambda reader: (failure_groups(reader, job), hungriest_task(reader, job), longest_run(reader, job))
                 )
                 self._arrived()
         lasting = job.state.is_final and not insight.error

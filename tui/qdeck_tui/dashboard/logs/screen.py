@@ -87,8 +87,10 @@ class LogScreen(Screen[None]):
             with suppress(StoreError):
                 self._job = self._session.store.glance(lambda reader: reader.job(self._job.uid)) or self._job
             size = lines.buffer.size
-            if lines.top is None and await self._read(self._catch_up) and self._job.state.is_final:
-                return
+            if lines.top is None:
+                await self._read(self._catch_up)
+                if self._job.state.is_final:
+                    return
             pause = _QUICKEST if lines.buffer.size != size else min(_SLOWEST, pause * 1.3)
             await asyncio.sleep(pause)
 

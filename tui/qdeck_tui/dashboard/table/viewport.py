@@ -132,6 +132,9 @@ class Viewport:
             window = await self._store.read(lambda reader: fetch(reader.db))
         except StoreError:
             # The rows stay, and the session marks them stale.
+            self._loading = None
+            if self._outdated:
+                self.refresh()
             return
         self._loading = None
         # The cursor may have moved on during a refresh.
@@ -155,7 +158,8 @@ class Viewport:
 
     async def _count(self, query: Query, window: Window) -> None:
         with suppress(StoreError):
-            self.counts = await self._store.read(lambda reader: query.counts(reader.db))
+            counts = query.counts_in(window)
+            self.counts = await self._store.read(lambda reader: query.counts(reader.db)) if counts is None else counts
             if window.at_end and not window.at_start:
                 self._skipped = sum(self.counts.values()) - 1 - sum(not each.parent for each in window.entries[1:])
             elif not window.at_start:

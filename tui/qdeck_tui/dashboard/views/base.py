@@ -129,6 +129,7 @@ class View(Widget, Generic[Record]):
         parts = [self.NAME.title(), *([f"/{query.filter}"] if query.filter else []), *self.summary(counts or {})]
         if self._title != (title := printable(" · ".join(parts))):
             self._title, self.frame.border_title = title, Content(title)
+        self.set_class(self.selected is None and not query.filter, "-empty")
         self.pane.redraw()
         self.post_message(self.Moved())
 

@@ -37,6 +37,7 @@ class JobsView(View[Job]):
     BINDINGS = [
         key("enter", "open", "Unfold", "Unfold an array, or show a job's details", action="unfold"),
         key("enter", "open", "Details", "Unfold an array, or show a job's details", action="details", show=False),
+        key("left,h", "fold", "Fold the array that this task is in", show=False),
         key("x", "kill", "Kill", "Kill it, or the marked jobs", action="act('kill')"),
         *(
             key("H", "hold", verb.title(), "Hold, release, or clear an error", action=f"act({verb!r})")
@@ -111,6 +112,8 @@ class JobsView(View[Job]):
         match action:
             case "unfold":
                 return bool(job.tasks)
+            case "fold":
+                return (job.parent_uid or job.uid) in self.viewport.query.unfolded
             case "resize":
                 return not self.table.marked and bool(
                     offers.resizable(session, job) or offers.resizable_by_restart(session, job)
@@ -126,7 +129,12 @@ class JobsView(View[Job]):
     def action_unfold(self) -> None:
         assert self.selected
         query = self.viewport.query
-        self.viewport.ask(replace(query, unfolded=query.unfolded ^ {self.selected.uid}), in_place=True)
+        self.viewport.ask(
+            replace(query, unfolded=query.unfolded ^ {self.selected.parent_uid or self.selected.uid}), in_place=True
+        )
+
+    def action_fold(self) -> None:
+        self.action_unfold()
 
     async def action_mark(self) -> None:
         assert self.selected

@@ -74,8 +74,8 @@ class PoolsView(View[Pool]):
             ("Nodes", _nodes(record, context)),
             ("Limit", gauges.duration(record.time_limit) if record.time_limit else None),
             ("Parallel", ", ".join(record.parallel_environments)),
-            *record.details,
         )
+        sheet.facts(*record.details)
 
     def queue_here(self) -> str | None:
         return self.selected.name if self.selected else None
