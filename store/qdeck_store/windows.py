@@ -54,7 +54,7 @@ class Entry(NamedTuple):
 class Window(NamedTuple):
     entries: list[Entry]
     # The entry that was asked for, or the one now in its place.
-    index: int = 0
+    cursor: int = 0
     at_start: bool = True
     at_end: bool = True
 

@@ -114,7 +114,7 @@ def test_every_window_is_a_slice_of_the_whole(db, sort, reverse, unfolded, reach
     for index, entry in enumerate(whole):
         window = query.around(db, entry, reach)
         assert window.entries == whole[max(0, index - reach) : index + reach + 1]
-        assert window.entries[window.index] == entry
+        assert window.entries[window.cursor] == entry
         assert (window.at_start, window.at_end) == (index <= reach, index + reach >= len(whole) - 1)
         assert query.at(db, query.position(db, entry)) == (entry.parent or entry)
 
@@ -124,7 +124,7 @@ def test_a_row_that_has_gone_leaves_its_place_to_the_next(db):
     gone = query.first(db, 9).entries[1]
     db.execute("DELETE FROM jobs WHERE id = '4'")
     window = query.around(db, gone, 9)
-    assert window.entries[window.index].record.id == "3"
+    assert window.entries[window.cursor].record.id == "3"
 
 
 def test_nodes_sort_as_people_count(site, db):

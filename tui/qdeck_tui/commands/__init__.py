@@ -40,6 +40,7 @@ _SECTIONS = {
         "doctor": "login",
         "daemon": "daemon",
         "completion": "completion",
+        "matlab-plugin": "matlab",
     },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}

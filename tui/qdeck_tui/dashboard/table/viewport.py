@@ -143,16 +143,16 @@ class Viewport:
             if self.current.identity not in identities:
                 self.refresh()
                 return
-            window = window._replace(index=identities.index(self.current.identity))
+            window = window._replace(cursor=identities.index(self.current.identity))
         # A view of the very top stays there, so that new rows come into sight.
         pinned = self.top == 0 and self.window.at_start and window.at_start
-        self.top = 0 if pinned else window.index - (self.cursor - self.top)
+        self.top = 0 if pinned else window.cursor - (self.cursor - self.top)
         self.window, self.loaded = window, True
         self._skipped = 0 if window.at_start else None
         if self._counting:
             self._counting.cancel()
         self._counting = asyncio.create_task(self._count(self.query, window))
-        self.place(window.index, renewed=True)
+        self.place(window.cursor, renewed=True)
         if self._outdated:
             self.refresh()
 
