@@ -7,7 +7,8 @@ import shlex
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.contract.target import EVERYWHERE, Target
+from qdeck_backends.testing import EVERYWHERE, Target
+from tests.contract.bed_target import BedTarget
 
 BATCH_SYSTEM = EVERYWHERE | {"hold", "resize", "shell", "attach", "native"}
 PARALLEL = {"checkpoint", "mpi", "shards", "after"}
@@ -18,12 +19,10 @@ def quoted(name):
 
 
 class Local(Target):
-    survives_outage = None
-    has_foreign_jobs = False
     promises = EVERYWHERE | {"hold", "resize"}
 
     @contextmanager
-    def running(self, bed, qdeck):
+    def running(self, qdeck):
         (scratch := qdeck.root / "scratch").mkdir()
         yield {"scheduler": "local", "scratch": [str(scratch)], "slots": 8}
 
@@ -35,9 +34,9 @@ class Local(Target):
         return [cluster.qdeck.root / "scratch"]
 
 
-class BatchSystem(Target):
+class BatchSystem(BedTarget):
     def scratch_roots(self, cluster):
-        return list(cluster.bed.node_scratch(self.service).values())
+        return list(self.bed.node_scratch(self.name).values())
 
 
 class Slurm(BatchSystem):
@@ -47,16 +46,16 @@ class Slurm(BatchSystem):
     def blocking_options(self, cluster):
         return ["--after", cluster.sleeper("--hold")]
 
-    def submit_named(self, bed, name):
-        return bed.ssh(self.service, f"sbatch --parsable --hold -J {quoted(name)} --wrap true").stdout.strip()
+    def submit_named(self, cluster, name):
+        return self.bed.ssh(self.name, f"sbatch --parsable --hold -J {quoted(name)} --wrap true").stdout.strip()
 
 
 class GridEngine(BatchSystem):
     promises = BATCH_SYSTEM | PARALLEL
     native_file = "#!/bin/sh\n#$ -N native\necho from a native file\n"
 
-    def submit_named(self, bed, name):
-        reply = bed.ssh(self.service, f"qsub -terse -h -N {quoted(name)} -b y true", check=False)
+    def submit_named(self, cluster, name):
+        reply = self.bed.ssh(self.name, f"qsub -terse -h -N {quoted(name)} -b y true", check=False)
         return None if reply.returncode else reply.stdout.strip()
 
 
@@ -67,10 +66,10 @@ class HTCondor(BatchSystem):
         "output = native.out\nshould_transfer_files = YES\nqueue\n"
     )
 
-    def submit_named(self, bed, name):
+    def submit_named(self, cluster, name):
         literal = "".join(f"\\{byte:03o}" for byte in name)
         lines = ["executable = /bin/true", "hold = true", f'My.JobBatchName = "{literal}"', "queue"]
-        reply = bed.ssh(self.service, f"printf '%s\\n' {shlex.join(lines)} | condor_submit -terse")
+        reply = self.bed.ssh(self.name, f"printf '%s\\n' {shlex.join(lines)} | condor_submit -terse")
         return re.match(r"\d+", reply.stdout)[0]
 
 
@@ -81,9 +80,9 @@ def _supplied_by_backends():
 
 _OURS = [
     Local("local"),
-    Slurm("slurm", service="slurm"),
-    Slurm("slurm24", service="slurm24"),
-    GridEngine("gridengine", service="gridengine"),
-    HTCondor("htcondor", service="htcondor"),
+    Slurm("slurm"),
+    Slurm("slurm24"),
+    GridEngine("gridengine"),
+    HTCondor("htcondor"),
 ]
 TARGETS = list({target.name: target for target in [*_supplied_by_backends(), *_OURS]}.values())

@@ -2,16 +2,16 @@
 
 from contextlib import contextmanager
 
+from qdeck_backends.testing import EVERYWHERE, Target
 from tests.backends.azure_batch import driver
 from tests.backends.azure_batch.standin import StandIn
-from tests.contract.target import EVERYWHERE, Target
 
 
 class AzureBatch(Target):
     promises = EVERYWHERE | {"hold", "shell", "attach", "checkpoint", "mpi", "shards", "fetch"}
 
     @contextmanager
-    def running(self, bed, qdeck):
+    def running(self, qdeck):
         with StandIn(qdeck.root / "azure") as self.stand_in:
             driver.add_qdeck_pool(self.stand_in, "work", vm_size="D4s_v5", nodes=2, ssh_from="127.0.0.1")
             driver.add_qdeck_pool(self.stand_in, "empty")
@@ -19,7 +19,7 @@ class AzureBatch(Target):
             yield driver.table(self.stand_in, pool="work")
 
     @contextmanager
-    def outage(self, bed):
+    def outage(self):
         self.stand_in.fail("InternalError", times=10**9)
         try:
             yield
@@ -32,7 +32,7 @@ class AzureBatch(Target):
     def scratch_roots(self, cluster):
         return [self.stand_in.account.root / "nodes"]
 
-    def submit_named(self, bed, name):
+    def submit_named(self, cluster, name):
         job = f"foreign-{name.hex()}"
         self.stand_in.add_job(job, "empty", {"task": "/bin/true"}, displayName=name.decode("latin-1"))
         return job

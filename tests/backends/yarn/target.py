@@ -3,7 +3,8 @@
 import json
 import urllib.request
 
-from tests.contract.target import EVERYWHERE, Target
+from qdeck_backends.testing import EVERYWHERE
+from tests.contract.bed_target import BedTarget
 
 
 def post(url, body=None):
@@ -21,16 +22,15 @@ def submit_foreign(bed, **fields):
     return app_id
 
 
-class Yarn(Target):
-    service = "yarn"
+class Yarn(BedTarget):
     promises = EVERYWHERE | {"mpi"}
 
     def scratch_roots(self, cluster):
-        return sorted((cluster.bed.root / "yarn").glob("nm*/disk*"))
+        return sorted((self.bed.root / "yarn").glob("nm*/disk*"))
 
-    def submit_named(self, bed, name):
+    def submit_named(self, cluster, name):
         # Nobody starts an unmanaged master, so the application waits and holds nothing.
-        return submit_foreign(bed, **{"application-name": name.decode("latin-1"), "unmanaged-AM": True})
+        return submit_foreign(self.bed, **{"application-name": name.decode("latin-1"), "unmanaged-AM": True})
 
 
 TARGET = Yarn("yarn")

@@ -1,0 +1,37 @@
+"""The tests themselves. They know only the `qdeck` command and its JSON."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import pytest
+
+from qdeck_backends.testing.cluster import Cluster
+from qdeck_backends.testing.command import Qdeck
+from qdeck_backends.testing.suite.actions import Actions
+from qdeck_backends.testing.suite.arrays import Arrays
+from qdeck_backends.testing.suite.job_file import JobFile
+from qdeck_backends.testing.suite.listing import Listing
+from qdeck_backends.testing.suite.shells import Shells
+from qdeck_backends.testing.suite.submit import Submit
+from qdeck_backends.testing.target import Target
+
+
+class ContractSuite(Actions, Arrays, JobFile, Listing, Shells, Submit):
+    """Subclass it under a name that starts with `Test`, beside a module-scoped fixture called `target`."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def configured(cls, target: Target) -> Iterator[Cluster]:
+        """A target's tests share one daemon, as a user's commands do."""
+        with closing(Qdeck()) as qdeck, target.running(qdeck) as table:
+            qdeck.configure(**{target.name: table})
+            yield Cluster(target, qdeck)
+
+    @pytest.fixture
+    def cluster(self, configured: Cluster) -> Iterator[Cluster]:
+        yield configured
+        configured.qdeck.kill_submitted()
+
+    @pytest.fixture
+    def qdeck(self, cluster: Cluster) -> Qdeck:
+        return cluster.qdeck
