@@ -6,6 +6,7 @@ from qdeck_store.tomlfile import read_toml
 from qdeck_tui.matlab.submit import job_spec
 from tests.backends.azure_batch import driver
 from tests.backends.azure_batch.standin import StandIn
+from tests.backends.azure_batch.standin.state import new_key
 from tests.backends.azure_batch.test_examples import EXAMPLES, MPM, package
 from tests.matlab.client import FOREVER, STANDIN, TOKEN
 
@@ -34,11 +35,13 @@ def test_jobs_run_on_the_matlab_pool_and_outlast_an_outage(service, qdeck, reque
     qdeck.wait_for(ref, "running", tasks={"succeeded": 1, "running": 1})
 
     service.fail("AuthenticationFailed", times=10**9)
+    storage_key, service.account.storage_key = service.account.storage_key, new_key()
     assert matlab.state(ranks) == "running"
     assert "results are not back yet" in matlab.warning
     assert matlab.run("out = cancelJobFcn(c, j2);") is False
     assert matlab.state(sweep, stored="finished") == "running"
     service.account.faults.clear()
+    service.account.storage_key = storage_key
     qdeck.run("login", "cloud")
 
     assert matlab.end(ranks) == "finished"
