@@ -23,7 +23,7 @@ class Event(StrEnum):
     NEEDS_LOGIN = "needs-login"
 
 
-_FIELDS = (
+FIELDS = (
     Field("on", Kind.LIST, required=True, help='list the events, like ["failed", "succeeded"].'),
     Field("clusters", Kind.LIST),
     Field("command", Kind.LIST),
@@ -62,7 +62,7 @@ def parse_alert_rules(tables: object) -> tuple[AlertRule, ...]:
 
 
 def _rule(table: Mapping[str, Any]) -> AlertRule:
-    values = parse_values(_FIELDS, table)
+    values = parse_values(FIELDS, table)
     if not any(values.get(key) for key in ("command", "webhook")) and "desktop" not in values:
         raise UsageError("say where it goes, with command, webhook or desktop = true.")
     if not values.get("webhook", "https://").lower().startswith(("http://", "https://")):

@@ -31,7 +31,7 @@ CLUSTER_FIELDS = (
     Field("timeout", Kind.DURATION, help="How long one scheduler command may take."),
     Field("read_only", Kind.FLAG, help="Refuse every action."),
 )
-_TOP_FIELDS = (
+TOP_FIELDS = (
     Field("clusters", Kind.TABLE),
     Field("default_cluster"),
     Field("keep_history", Kind.TIME_LIMIT),
@@ -86,7 +86,7 @@ def load_config(path: Path) -> Config:
 def parse_config(data: Mapping[str, Any], folder: Path) -> Config:
     """Check a whole config, whose relative paths start from `folder`."""
     alerts: Any = next((value for key, value in data.items() if normal_key(key) == "alerts"), [])
-    values = parse_values(_TOP_FIELDS, {k: v for k, v in data.items() if normal_key(k) != "alerts"})
+    values = parse_values(TOP_FIELDS, {k: v for k, v in data.items() if normal_key(k) != "alerts"})
     clusters = {name: parse_cluster(name, table, folder) for name, table in values.pop("clusters", {}).items()}
     if (default := values.get("default_cluster")) and default not in clusters:
         raise UsageError(f"default_cluster: no cluster is named {default!r}{suggestion(default, clusters)}")

@@ -11,7 +11,7 @@ from typing import Any
 from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.forms import Field, Kind, normal_key, parse_values
 
-_FIELDS = (Field("theme"), Field("keys", Kind.TABLE), Field("columns", Kind.TABLE))
+FIELDS = (Field("theme"), Field("keys", Kind.TABLE), Field("columns", Kind.TABLE))
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Settings:
 
     @classmethod
     def parse(cls, table: Mapping[str, Any]) -> "Settings":
-        values = parse_values(_FIELDS, table)
+        values = parse_values(FIELDS, table)
 
         def lists(key: str) -> dict[str, tuple[str, ...]]:
             return {normal_key(name): Field(name, Kind.LIST).parse(v) for name, v in values.get(key, {}).items()}
