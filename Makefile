@@ -7,7 +7,7 @@ CLUSTER_WORKERS ?= 7
 # The test bed's services that `make test-clusters` starts; by default, all.
 CLUSTERS ?=
 
-.PHONY: run test lint test-clusters
+.PHONY: run test lint test-clusters bench
 
 run: .venv/.installed
 	@$(BIN)/qdeck
@@ -27,6 +27,14 @@ test-clusters: .venv/.installed-dev
 	trap '$(BIN)/python -m tests.clusters down' EXIT; trap 'exit 130' INT TERM HUP; \
 	$(BIN)/python -m tests.clusters up $(CLUSTERS) && \
 	QDECK_REQUIRE_CLUSTERS=$(if $(CLUSTERS),0,1) $(PYTEST) -n $(CLUSTER_WORKERS) -m clusters $(ARGS)
+
+bench: .venv/.installed-dev .venv/peers/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/peers/.installed: benchmarks/peers.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("qdeck needs Python 3.11 or newer: try make PYTHON=python3.11")'
