@@ -33,6 +33,8 @@ def why_failed(job: Job, insight: Insight, sheet: Sheet) -> None:
         sheet.add([Span(f"✗ {group.summary}", "bad")], [tasks])
     if len(insight.groups) > _MOST_GROUPS:
         sheet.say(f"and {len(insight.groups) - _MOST_GROUPS} more causes", "dim")
+    if insight.last_words and insight.speaker:
+        sheet.say(f"Task {insight.speaker} wrote:", "dim")
     for line in insight.last_words:
         sheet.lines += [[Span("│ ", "bad"), *part] for part in folded(line, sheet.width - 2, "dim")[:3]]
 

@@ -37,6 +37,8 @@ class Insight:
     explanation: Explanation | None = None
     usage: Usage = field(default_factory=Usage)
     last_words: list[str] = field(default_factory=list)
+    # Of an array, the task that wrote them.
+    speaker: str | None = None
     error: str | None = None
 
 
@@ -105,3 +107,4 @@ class Insights:
                 tail = decode(client.read_log(task.uid, "stderr", -_TAIL_BYTES, _TAIL_BYTES).data)
                 lines = (clean_line(line, keep_colours=False) for line in tail.split("\n"))
                 insight.last_words = [line for line in lines if line.strip()][-_TAIL_LINES:]
+                insight.speaker = task.task_id if job.tasks else None
