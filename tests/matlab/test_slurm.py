@@ -14,6 +14,9 @@ def test_jobs_of_both_kinds_run_fail_and_are_cancelled(matlab, qdeck, bed):
     qdeck.configure(hpc=bed.cluster("slurm"), local={"scheduler": "local"})
     (root := bed.workdir("lab") / f"MATLAB {AWKWARD}").joinpath("bin").mkdir(parents=True)
     shutil.copy(STANDIN / "worker", root / "bin")
+    # MATLAB's launcher is MPICH's Hydra too.
+    (launcher := root / "bin/mw_mpiexec").write_text('#!/bin/sh\nLAUNCHER=own exec mpiexec.hydra "$@"\n')
+    launcher.chmod(0o755)
     matlab.run(f"c.ClusterMatlabRoot = {literal(root)}; extra = c.AdditionalProperties; extra.Cluster = 'hpc';")
     matlab.run("extra.Time = '10m'; extra.PerNode = 1;")
 
@@ -23,7 +26,7 @@ def test_jobs_of_both_kinds_run_fail_and_are_cancelled(matlab, qdeck, bed):
     ref = matlab.submit(sweep)
     ids = matlab.run("out = arrayfun(@(n) tasks(n).SchedulerID, 1:4, 'UniformOutput', false);")
     assert ids == [f"{ref}_1", "", f"{ref}_3", f"{ref}_4"]
-    ranks = matlab.create(*['echo "$PMI_RANK/$PMI_SIZE $MLM_WEB_ID $SLURMD_NODENAME"'] * 2)
+    ranks = matlab.create(*['echo "$PMI_RANK/$PMI_SIZE $MLM_WEB_ID $LAUNCHER $(hostname)"'] * 2)
     matlab.submit(ranks, "communicating")
     user_error = matlab.create("exit 42", "exit 42")
     matlab.submit(user_error, "communicating")
@@ -48,8 +51,8 @@ def test_jobs_of_both_kinds_run_fail_and_are_cancelled(matlab, qdeck, bed):
 
     assert matlab.end(ranks) == "finished"
     first, second = (matlab.file(ranks, task).read_text().split() for task in (1, 2))
-    assert (first[:2], second[:2]) == (["0/2", "web-id-secret"], ["1/2", "web-id-secret"])
-    assert first[2] != second[2]
+    assert (first[:3], second[:3]) == (["0/2", "web-id-secret", "own"], ["1/2", "web-id-secret", "own"])
+    assert first[3] != second[3]
     assert matlab.end(user_error) == "finished"
     assert matlab.end(crash) == "failed"
     assert "7" in matlab.warning.partition("did not finish")[2]

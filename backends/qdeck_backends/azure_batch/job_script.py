@@ -60,7 +60,7 @@ def _dialect(spec: JobSpec, shape: Shape) -> Dialect:
         task_id="$AZ_BATCH_TASK_ID",
         slots=str(shape.slots),
         hosts="echo \"$AZ_BATCH_HOST_LIST\" | tr , '\\n'" if shape.instances else None,
-        mpi=spec.options.get("mpiexec") or f"mpiexec -n {shape.slots}{hosts}",
+        mpi=f"mpiexec -n {shape.slots}{hosts}",
         on_host=f'/bin/sh -c {quote(_ON_HOST)} qdeck "$qdeck_host"',
     )
 

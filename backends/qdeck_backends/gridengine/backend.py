@@ -12,7 +12,7 @@ from qdeck_backends.gridengine.plan import Places, Sketch
 from qdeck_backends.gridengine.scratch import ScratchWatcher
 from qdeck_backends.gridengine.tasks import labels, split_id
 from qdeck_backends.interface import Context, Plan, Refusals, Stream
-from qdeck_backends.jobscript import scratch_root
+from qdeck_backends.jobscript import MPIEXEC_OPTION, scratch_root
 from qdeck_backends.transport.base import Command, Report, Terminal, Window
 from qdeck_store.answers import Check, Explanation
 from qdeck_store.errors import Refused
@@ -38,6 +38,7 @@ class GridEngineBackend(ScratchWatcher):
             *("gpus", "array", "throttle", "smp", "mpi", "shards", "ports", "pe", "upload", "workdir", "hold"),
             *("env", "pass_env", "after", "directives", "scratch", "checkpoint", "resubmit"),
         ),
+        submit_options=(MPIEXEC_OPTION,),
         shell_keys=("queue", "pe", "slots", "memory", "time", "gpus"),
         resize_waiting=("slots", "nodes", "memory", "time"),
     )

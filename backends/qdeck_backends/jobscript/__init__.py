@@ -2,6 +2,7 @@
 
 from qdeck_backends.jobscript.backend import FolderBackend
 from qdeck_backends.jobscript.body import job_body
+from qdeck_backends.jobscript.command import MPIEXEC_OPTION
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.folders import (
     SCRATCH_KEPT,
@@ -16,6 +17,7 @@ from qdeck_backends.jobscript.quoting import path_word, quote, quote_all, to_byt
 from qdeck_backends.jobscript.uploads import upload_map
 
 __all__ = [
+    "MPIEXEC_OPTION",
     "SCRATCH_KEPT",
     "SCRATCH_MARKER",
     "SCRATCH_PREFIX",

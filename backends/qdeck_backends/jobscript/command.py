@@ -7,7 +7,10 @@ import re
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.quoting import quote, quote_all, to_bytes
 from qdeck_store.errors import UsageError
+from qdeck_store.forms import Field
 from qdeck_store.spec import JobSpec, Parallel
+
+MPIEXEC_OPTION = Field("mpiexec", help="The sh words that start this job's MPI ranks, in place of the cluster's.")
 
 
 def exports(spec: JobSpec) -> list[str]:
@@ -39,7 +42,8 @@ def command_line(spec: JobSpec, dialect: Dialect) -> str:
     else:
         # bash's exec would take such a name for an option of its own.
         line = "env -- " * spec.command[0].startswith("-") + quote_all(spec.command)
-    return f"{dialect.mpi} {line}" if spec.parallel is Parallel.MPI else line
+    launcher = spec.options.get(MPIEXEC_OPTION.name) or dialect.mpi
+    return f"{launcher} {line}" if spec.parallel is Parallel.MPI else line
 
 
 def digest(text: str) -> str:

@@ -27,7 +27,7 @@ class LocalBackend(Watcher):
         _check_queue(spec.queue)
         if (spec.nodes or 1) > 1:
             raise UsageError(f"nodes: {self.config.name} is one machine, so a job can't have {spec.nodes}.")
-        if spec.parallel is Parallel.MPI and not shutil.which("mpiexec"):
+        if spec.parallel is Parallel.MPI and not (spec.options.get("mpiexec") or shutil.which("mpiexec")):
             raise UsageError("parallel: mpi needs mpiexec, which is not on the daemon's PATH.")
         if unknown := [id for id in spec.after if not self.queue.ledger.states(id)]:
             raise UsageError(f"after: {self.config.name} has no job {unknown[0]!r}.")

@@ -1,6 +1,6 @@
 """What the local queue can do, and how its jobs learn who they are."""
 
-from qdeck_backends.jobscript import Dialect
+from qdeck_backends.jobscript import MPIEXEC_OPTION, Dialect
 from qdeck_store.forms import Field, Kind
 from qdeck_store.profile import Ability, Profile
 
@@ -30,6 +30,7 @@ PROFILE = Profile(
         *("array", "throttle", "upload", "workdir", "hold", "env", "pass_env", "after"),
         *("smp", "mpi", "shards", "ports", "scratch", "checkpoint", "resubmit"),
     ),
+    submit_options=(MPIEXEC_OPTION,),
     shell_keys=("queue", "slots"),
     resize_waiting=("slots", "memory", "time"),
     last_resort=True,

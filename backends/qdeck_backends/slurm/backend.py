@@ -7,7 +7,7 @@ from typing import cast
 
 from qdeck_backends import disks
 from qdeck_backends.interface import Capacity, Context, Plan, Refusals, Stream
-from qdeck_backends.jobscript import FolderBackend
+from qdeck_backends.jobscript import MPIEXEC_OPTION, FolderBackend
 from qdeck_backends.slurm import actions, checks, explain, nodes, resize, shells, site, submit, usage, values
 from qdeck_backends.slurm import jobs as squeue
 from qdeck_backends.slurm.accounting import Accounting
@@ -46,6 +46,7 @@ class SlurmBackend(FolderBackend):
             *("gpus", "array", "throttle", "smp", "mpi", "shards", "ports", "upload", "workdir", "hold", "env"),
             *("pass_env", "after", "directives", "requirements", "scratch", "checkpoint", "resubmit"),
         ),
+        submit_options=(MPIEXEC_OPTION,),
         shell_keys=("queue", "slots", "memory", "time", "gpus"),
         resize_waiting=("slots", "nodes", "memory", "time"),
         resize_running=("nodes", "time"),

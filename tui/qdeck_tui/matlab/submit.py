@@ -20,11 +20,17 @@ Request = dict[str, Any]
 _WORKERS = Path(__file__).with_name("workers")
 # Where the pool files in examples/azure install MATLAB, as an sh word.
 _AZURE_ROOT = '"$AZ_BATCH_NODE_SHARED_DIR"/matlab'
+# By name, as a cluster's profile is blank until a new daemon has reached it.
+_TAKE_A_LAUNCHER = ("slurm", "gridengine", "local", "azure-batch")
 
 
 def submit(session: Session, folder: Path, request: Request, secrets: dict[str, str]) -> dict[str, Any]:
     cluster = session.cluster(request["cluster"] or None)
-    spec = job_spec(folder, request, secrets, on_azure=cluster.scheduler == "azure-batch")
+    on_azure = cluster.scheduler == "azure-batch"
+    spec = job_spec(folder, request, secrets, on_azure=on_azure)
+    takes_launcher = cluster.scheduler in _TAKE_A_LAUNCHER and not _on_windows(request)
+    if request["communicating"] and takes_launcher:
+        spec = replace(spec, options={"mpiexec": _launcher(spec, request["root"], on_azure=on_azure)})
     uploaded = None if request["shared_folder"] else storage.digests(folder)
     job = session.job(session.client.submit(cluster.name, spec))
     Ticket(job.ref, job.uid, job.name, request["tasks"], request["communicating"], uploaded).save(folder)
@@ -34,7 +40,7 @@ def submit(session: Session, folder: Path, request: Request, secrets: dict[str, 
 
 def job_spec(folder: Path, request: Request, secrets: dict[str, str], *, on_azure: bool) -> JobSpec:
     """Also puts the workers' script in the job's folder."""
-    on_windows, shared_folder = request["system"].lower() == "windows", request["shared_folder"]
+    on_windows, shared_folder = _on_windows(request), request["shared_folder"]
     if on_azure and shared_folder:
         raise UsageError("Azure Batch can't see MATLAB's files; set the profile's HasSharedFilesystem to false.")
     if on_windows and not on_azure:
@@ -54,10 +60,11 @@ def job_spec(folder: Path, request: Request, secrets: dict[str, str], *, on_azur
     }
     secrets = {name: value for name, value in secrets.items() if value}
     values["pass_env"] = [*secrets, *request["pass_env"]]
-    spec = build_spec(values, folder.parent, os.environ | secrets)
-    if on_azure and request["communicating"] and not on_windows:
-        return replace(spec, options={"mpiexec": _azure_launcher(spec, request["root"])})
-    return spec
+    return build_spec(values, folder.parent, os.environ | secrets)
+
+
+def _on_windows(request: Request) -> bool:
+    return bool(request["system"].lower() == "windows")
 
 
 def _shape(request: Request) -> dict[str, Any]:
@@ -95,10 +102,12 @@ def _variables(request: Request, on_windows: bool) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def _azure_launcher(spec: JobSpec, root: str) -> str:
-    """A pool has no MPI but MATLAB's own."""
-    launcher = f"{shlex.quote(root) if root else _AZURE_ROOT}/bin/mw_mpiexec -n {spec.slots}"
-    if spec.nodes == 1:
+def _launcher(spec: JobSpec, root: str, *, on_azure: bool) -> str:
+    """MATLAB's own: under a site's Open MPI, each worker would take itself for the only one."""
+    home = shlex.quote(root) if root else _AZURE_ROOT if on_azure else ""
+    launcher = f"{home and f'{home}/bin/'}mw_mpiexec -n {spec.slots}"
+    # It finds the nodes of a Slurm or Grid Engine job by itself.
+    if spec.nodes == 1 or not on_azure:
         return launcher
     per_node = (spec.slots or 1) // spec.nodes if spec.nodes else 1
     return f'{launcher} -ppn {per_node} -hosts "$AZ_BATCH_HOST_LIST"'
