@@ -19,18 +19,18 @@ def literal(text):
 class Matlab:
     """A session with the cluster object `c`. Job N is the variable `jN`."""
 
-    def __init__(self, qdeck):
+    def __init__(self, qdeck, octave):
         self.qdeck, self.jobs = qdeck, 0
         self.plugin = qdeck.cwd / f"plugin {AWKWARD}"
         qdeck.run("matlab-plugin", self.plugin)
         # As under MATLAB, Python can't start in this environment, and it names no QDECK_HOME.
         environment = {name: value for name, value in qdeck.env.items() if name != "QDECK_HOME"}
         self.process = subprocess.Popen(
-            ["octave-cli", "--norc", "--no-history", "--quiet", "--path", STANDIN, STANDIN / "serve.m"],
+            [octave["program"], "--norc", "--no-history", "--quiet", "--path", STANDIN, STANDIN / "serve.m"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=qdeck.cwd,
-            env=environment | {"PYTHONHOME": "/nonexistent", "OPENBLAS_NUM_THREADS": "1"},
+            env=environment | octave["env"] | {"PYTHONHOME": "/nonexistent", "OPENBLAS_NUM_THREADS": "1"},
         )
         (libraries := qdeck.cwd / "glnxa64").mkdir()
         (libraries / "libm.so.6").write_text("not the library that Python needs")

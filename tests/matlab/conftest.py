@@ -4,7 +4,7 @@ from tests.matlab.client import Matlab
 
 
 @pytest.fixture
-def matlab(qdeck):
-    session = Matlab(qdeck)
+def matlab(qdeck, bed):
+    session = Matlab(qdeck, bed.manifest("octave"))
     yield session
     session.close()

@@ -33,7 +33,7 @@ WORDS = st.lists(st.sampled_from([*'ab \t"\\%^&|<>()!é=;,', "%P%", "%P:a=b%"]),
 
 @pytest.mark.clusters
 async def test_a_real_mpi_program_spans_the_nodes_of_a_multi_instance_task(cloud, bed):
-    subprocess.run(["mpicc", "-o", cloud.origin / "ring", RING / "ring.c"], check=True)
+    subprocess.run(["mpicc.mpich", "-o", cloud.origin / "ring", RING / "ring.c"], check=True)
     await cloud.operate("create", "work", nodes=2, inter_node=True)
     # Left to itself, MPICH listens on every address.
     keys = {"parallel": "mpi", "nodes": 2, "per_node": 2, "upload": "ring", "env": bed.loopback_env()}

@@ -59,6 +59,9 @@ def install_image(account, pool, node):
         (node.root / folder).mkdir(parents=True, exist_ok=True)
     (node.root / "etc/ssh/ssh_host_ed25519_key.pub").write_text(account.host_key)
     shutil.copy(IMAGE / "ssh", node.root / "bin")
+    # This machine's mpiexec may be Open MPI's.
+    (node.root / "bin/mpiexec").write_text('#!/bin/sh\nexec mpiexec.hydra "$@"\n')
+    (node.root / "bin/mpiexec").chmod(0o755)
     if pool.windows:
         for name in ("mpiexec", "smpd"):
             program = node.root / "bin" / f"{name}.exe"
