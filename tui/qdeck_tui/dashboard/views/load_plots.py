@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
+from qdeck_store.insight.trends import load_samples
 from qdeck_store.reader import Reader
 from qdeck_tui.dashboard.drawing.gauges import plot, resampled
 from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted
@@ -24,17 +26,15 @@ class Load(NamedTuple):
 
 def read_loads(reader: Reader, seconds: float) -> list[Load]:
     since, step = time.time() - seconds, seconds / _BUCKETS
-    query = (
-        "SELECT CAST((at - :since) / :step AS INTEGER), max(slots_total), max(slots_used), max(jobs_waiting)"
-        " FROM load_samples WHERE cluster = :cluster AND at > :since GROUP BY 1 ORDER BY 1"
-    )
     loads = []
     for cluster in reader.clusters():
-        if found := reader.db.execute(query, {"since": since, "step": step, "cluster": cluster.name}).fetchall():
-            load = Load(cluster.name, max(row[1] or 0 for row in found), [None] * _BUCKETS, [None] * _BUCKETS)
-            for bucket, _, used, waiting in found:
+        if samples := load_samples(reader, cluster.name, since):
+            total = max(each.slots_total or 0 for each in samples)
+            load = Load(cluster.name, total, [None] * _BUCKETS, [None] * _BUCKETS)
+            for bucket, alike in groupby(samples, lambda each: int((each.at - since) / step)):
+                peaks = [(each.slots_used or 0, each.jobs_waiting or 0) for each in alike]
                 for index in range(min(bucket, _BUCKETS - 1), min(_BUCKETS, bucket + 1 + int(_BRIDGED / step))):
-                    load.used[index], load.waiting[index] = used, waiting
+                    load.used[index], load.waiting[index] = map(max, zip(*peaks, strict=True))
             loads.append(load)
     return loads
 
