@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from pathlib import Path
 
 from qdeck_backends.transport.factory import make_transport
 from qdeck_daemon.detection import detect_schedulers
@@ -22,6 +23,8 @@ from qdeck_store.writing.writer import Writer
 log = logging.getLogger(__name__)
 
 _DETECTION_TIMEOUT = 15
+# Editors remove or empty a file for a moment as they save it.
+_TIME_TO_SAVE = 0.5
 
 
 class Worker:
@@ -59,14 +62,17 @@ class Fleet:
             raise UsageError("That job is no longer in the store.")
         return self.worker(job.cluster), job
 
-    def link(self, config: ClusterConfig) -> Link:
-        return Link(config, self.writer, self.reader, self.hub)
+    def link(self, config: ClusterConfig, old: Link | None = None) -> Link:
+        return Link(config, self.writer, self.reader, self.hub, old)
 
     async def follow_config(self) -> None:
         """Apply the config file if it changed. A broken one leaves the last good one running."""
         async with self._loading:
             if (signature := self.reader.paths.config_signature()) == self._signature:
                 return
+            if self.config.lists_clusters and _is_blank(self.reader.paths.config):
+                await asyncio.sleep(_TIME_TO_SAVE)
+                signature = self.reader.paths.config_signature()
             try:
                 await self._apply(load_config(self.reader.paths.config))
                 self.config_error = None
@@ -90,15 +96,28 @@ class Fleet:
         await asyncio.gather(*(worker.link.close() for worker in self.workers.values()), return_exceptions=True)
 
     async def _apply(self, config: Config) -> None:
-        wanted = config.clusters if config.exists else await _found_here()
+        wanted = config.clusters if config.lists_clusters else await _found_here()
         kept = {name: worker for name, worker in self.workers.items() if worker.link.config == wanted.get(name)}
+        # A connection may have cost a one-time code and may carry shells, so only a new route ends it.
+        connected = {
+            name: worker.link
+            for name, worker in self.workers.items()
+            if name in wanted and worker.link.config.route == wanted[name].route
+        }
         try:
-            links = {name: kept[name].link if name in kept else self.link(each) for name, each in wanted.items()}
+            config.check_names(wanted)
+            links = {
+                name: kept[name].link if name in kept else self.link(each, connected.get(name))
+                for name, each in wanted.items()
+            }
         except UsageError as error:
             raise UsageError(f"{self.reader.paths.config}: {error}") from None
         retired = [worker.link for name, worker in self.workers.items() if name not in kept]
         self.workers = dict(kept)
-        await asyncio.gather(*(link.close() for link in retired), return_exceptions=True)
+        closing = (link.close(disconnect=link.name not in connected) for link in retired)
+        await asyncio.gather(*closing, return_exceptions=True)
+        for link in links.values():
+            link.transport.reconfigure(link.config)
         async with self.writer.transaction() as db:
             for name in links.keys() - kept.keys():
                 await clusters.register(db, links[name].config, links[name].profile)
@@ -106,6 +125,13 @@ class Fleet:
         self.workers = {name: kept.get(name) or Worker(link) for name, link in links.items()}
         self.config = config
         log.info("Polling: %s", ", ".join(links) or "no cluster")
+
+
+def _is_blank(path: Path) -> bool:
+    try:
+        return path.stat().st_size == 0
+    except OSError:
+        return True
 
 
 async def _found_here() -> dict[str, ClusterConfig]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.forms import Field, Kind, normal_key, parse_values
+from qdeck_store.pasted import sh_as_meant
 
 
 class Event(StrEnum):
@@ -68,7 +69,7 @@ def _rule(table: Mapping[str, Any]) -> AlertRule:
     if not values.get("webhook", "https://").lower().startswith(("http://", "https://")):
         raise UsageError("webhook: must start with https:// or http://.")
     if "command" in values and any(normal_key(key) == "command" and isinstance(v, str) for key, v in table.items()):
-        values["command"] = ("sh", "-c", *values["command"])
+        values["command"] = ("sh", "-c", *map(sh_as_meant, values["command"]))
     words = ["-".join(word.lower().replace("_", " ").split()) for each in values["on"] for word in each.split(",")]
     for word in words:
         if word not in (*Event, "all"):

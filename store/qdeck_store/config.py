@@ -1,7 +1,7 @@
 """The config file, read and checked."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from qdeck_store.alert_rules import AlertRule, parse_alert_rules
 from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.forms import Field, Kind, normal_key, parse_values
+from qdeck_store.pasted import sh_as_meant
 from qdeck_store.schedulers import scheduler_name
 from qdeck_store.tomlfile import read_toml
 
@@ -61,16 +62,31 @@ class ClusterConfig:
     # Keys of one scheduler alone. The daemon checks them against the backend's `config_fields`.
     options: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def route(self) -> tuple[str | None, str | None]:
+        """All that the connection depends on."""
+        return self.host, self.ssh_config
+
 
 @dataclass(frozen=True, slots=True)
 class Config:
     clusters: dict[str, ClusterConfig] = field(default_factory=dict)
-    # Without a file, the daemon offers what it finds on this machine.
     exists: bool = False
+    # If it doesn't, the daemon offers what it finds on this machine.
+    lists_clusters: bool = False
     default_cluster: str | None = None
     keep_history: float = 90 * 86400
     alerts: tuple[AlertRule, ...] = ()
     dashboard: dict[str, Any] = field(default_factory=dict)
+
+    def check_names(self, clusters: Collection[str]) -> None:
+        """A misspelt cluster in an alert rule would silence it."""
+        named = [("default_cluster", self.default_cluster)] if self.default_cluster else []
+        for number, rule in enumerate(self.alerts, 1):
+            named += [(f"[[alerts]] number {number}: clusters", name) for name in rule.clusters]
+        for key, name in named:
+            if name not in clusters:
+                raise UsageError(f"{key}: no cluster is named {name!r}{suggestion(name, clusters)}")
 
 
 def load_config(path: Path) -> Config:
@@ -87,10 +103,12 @@ def parse_config(data: Mapping[str, Any], folder: Path) -> Config:
     """Check a whole config, whose relative paths start from `folder`."""
     alerts: Any = next((value for key, value in data.items() if normal_key(key) == "alerts"), [])
     values = parse_values(TOP_FIELDS, {k: v for k, v in data.items() if normal_key(k) != "alerts"})
-    clusters = {name: parse_cluster(name, table, folder) for name, table in values.pop("clusters", {}).items()}
-    if (default := values.get("default_cluster")) and default not in clusters:
-        raise UsageError(f"default_cluster: no cluster is named {default!r}{suggestion(default, clusters)}")
-    return Config(clusters=clusters, exists=True, alerts=parse_alert_rules(alerts), **values)
+    tables = values.pop("clusters", None)
+    clusters = {name: parse_cluster(name, table, folder) for name, table in (tables or {}).items()}
+    config = Config(clusters, True, tables is not None, alerts=parse_alert_rules(alerts), **values)
+    if config.lists_clusters:
+        config.check_names(clusters)
+    return config
 
 
 def parse_cluster(name: str, table: object, folder: Path) -> ClusterConfig:
@@ -113,6 +131,8 @@ def _cluster(name: str, table: Mapping[str, Any], folder: Path) -> ClusterConfig
         if not re.fullmatch(r"[^\s-]\S*", host):
             raise UsageError(f"host: {host!r} is not a host; put ssh options in your ssh config.")
         values["host"] = host
+    if "setup" in values:
+        values["setup"] = sh_as_meant(values["setup"])
     if "ssh_config" in values:
         values["ssh_config"] = str(folder / Path(values["ssh_config"]).expanduser())
     for key in ("poll", "idle_poll", "timeout"):

@@ -13,7 +13,8 @@ from tomlkit.exceptions import TOMLKitError
 from qdeck_store.config import load_config, parse_cluster, parse_config
 from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.forms import normal_key
-from qdeck_store.text import read_text, storable
+from qdeck_store.text import storable
+from qdeck_store.tomlfile import toml_text
 
 
 def add_clusters(path: Path, tables: Mapping[str, Mapping[str, Any]]) -> None:
@@ -33,6 +34,8 @@ def remove_cluster(path: Path, name: str) -> None:
     config = load_config(path)
     if name not in config.clusters:
         raise UsageError(f"No cluster in {path} is named {name!r}{suggestion(name, config.clusters)}")
+    if any(name in rule.clusters for rule in config.alerts):
+        raise UsageError(f"An [[alerts]] table in {path} names {name}; take it out of there first.")
     document = _open(path)
     clusters: Any = document[_spelling(document, "clusters")]
     # Comments under a table's last key belong to it for tomlkit, but usually introduce what follows.
@@ -41,7 +44,11 @@ def remove_cluster(path: Path, name: str) -> None:
     del clusters[name]
     if config.default_cluster == name:
         del document[_spelling(document, "default_cluster")]
-    _save(path, tomlkit.parse(_put_back(kept, before, tomlkit.dumps(document))))
+    text = _put_back(kept, before, tomlkit.dumps(document))
+    if "clusters" not in map(normal_key, tomllib.loads(text)):
+        # Or what answers on this machine would take their place.
+        text = f"{text.rstrip()}\n\n[clusters]\n".lstrip()
+    _save(path, tomlkit.parse(text))
 
 
 def save_job_file(path: Path, values: Mapping[str, Any]) -> None:
@@ -95,7 +102,7 @@ def _spelling(document: tomlkit.TOMLDocument, key: str) -> str:
 
 def _open(path: Path) -> tomlkit.TOMLDocument:
     try:
-        return tomlkit.parse(storable(read_text(path)) if path.exists() else "")
+        return tomlkit.parse(toml_text(path) if path.exists() else "")
     except TOMLKitError as error:
         raise UsageError(f"{path}: {error}.") from None
 

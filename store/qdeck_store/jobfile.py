@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from qdeck_store.arrays import format_tasks, parse_tasks
 from qdeck_store.errors import UsageError
 from qdeck_store.forms import Field, Kind, normal_key, parse_values
+from qdeck_store.pasted import sh_as_meant
 from qdeck_store.spec import JobSpec, Parallel, Resize, ShellSpec, Staging
 from qdeck_store.text import read_text
 from qdeck_store.tomlfile import read_toml
@@ -112,7 +113,7 @@ def build_spec(written: Mapping[str, Any], origin: Path, environ: Mapping[str, s
     if isinstance(raw.get("array"), int):
         raise UsageError(f'array: write "1-{raw["array"]}" for that many tasks, or "{raw["array"]}" for that one.')
     if isinstance(raw.get("command"), str) and "command" in values:
-        values["command"] = _command_line(raw["command"])
+        values["command"] = _command_line(sh_as_meant(raw["command"]))
     _read_program(values, origin)
     _tidy_array(values)
     values["env"] = {name: _env_value(name, value) for name, value in values.get("env", {}).items()}

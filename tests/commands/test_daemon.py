@@ -73,6 +73,8 @@ def test_config_edits_apply_and_a_broken_one_leaves_the_last_good(qdeck, wait_un
 def test_adding_and_removing_clusters_keeps_their_jobs(qdeck):
     (qdeck.home / "config.toml").unlink()
     ref = qdeck.submit("local", "--hold", "--", "true")
+    (qdeck.home / "config.toml").write_text('keep_history = "1d"\n')
+    assert [job["ref"] for job in qdeck.json("jobs")] == [ref]
     qdeck.run("clusters", "add", "more", "--scheduler", "local", "--set", "slots=3")
     assert [(node["cluster"], node["slots_total"]) for node in qdeck.json("slots", "-c", "more")] == [("more", 3)]
     assert [job["ref"] for job in qdeck.json("jobs")] == [ref]

@@ -29,7 +29,8 @@ def test_one_login_serves_every_later_command(bed, qdeck):
     assert login.wait_exit() == 0
     assert bastion.CODE not in login.text
 
-    qdeck.run("wait", qdeck.submit("hpc", "--", "true"))
+    qdeck.configure(hpc=bed.cluster("slurm", ssh_config=str(client.config), setup="export EDITED=yes"))
+    qdeck.run("wait", qdeck.submit("hpc", "--", "printenv", "EDITED"))
     assert client.server_log("gate").count("Accepted") == 1
     kept = b"".join(path.read_bytes() for path in qdeck.home.rglob("*") if path.is_file())
     assert bastion.PASSWORD.encode() not in kept

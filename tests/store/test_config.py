@@ -60,6 +60,8 @@ def test_values_and_defaults(path):
         CLEAN.replace("gridengine", "Grid Engine").replace("near-limit", "Near Limit"),
         CLEAN.replace('["/scratch"]', '"/scratch"').replace('"45s"', "45"),
         CLEAN.replace("[[alerts]]", "[alerts]"),
+        f"```toml\n{CLEAN}```\n",
+        CLEAN.replace(" ", "\xa0").replace("\nhost", "\n\u200bhost"),
     ],
 )
 def test_a_file_as_people_save_it_reads_the_same(path, variant):
@@ -80,6 +82,9 @@ def test_a_file_as_people_save_it_reads_the_same(path, variant):
         (CLEAN.replace('scheduler = "slurm"', ""), "scheduler is missing"),
         (CLEAN.replace('"failed"', '"faild"'), "did you mean 'failed'"),
         (CLEAN.replace('command = "mail-me"', ""), "say where it goes"),
+        (CLEAN + 'clusters = ["hcp"]', "number 1: clusters: no cluster is named 'hcp'"),
+        (CLEAN.replace("host =", "host:"), "line 4.*`key = value`"),
+        ('a = "é' + '\\"' * 200_000, "Unterminated string"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("#" * (MAX_FILE_SIZE + 1), "larger than the limit"),
     ],
@@ -122,3 +127,23 @@ def test_a_refused_edit_changes_nothing(path):
         with pytest.raises(UsageError):
             config_edit.add_clusters(path, {name: table})
     assert path.read_text() == CLEAN
+
+
+def test_pasted_spaces_part_words_only_where_they_are_not_quoted(path):
+    setup = "module\xa0load sge\n```\nX='a\xa0b'"
+    config = load(path, f'[clusters.a]\nscheduler\xa0= "local"\nqueue = "a\xa0b"\nsetup = """{setup}"""\n')
+    assert (config.clusters["a"].queue, config.clusters["a"].setup) == ("a\xa0b", setup.replace("\xa0", " ", 1))
+
+
+def test_removing_the_last_cluster_leaves_none_to_be_found(path):
+    assert not load(path, 'keep_history = "1d"\n').lists_clusters
+    for _ in range(2):
+        config_edit.add_clusters(path, {"a": {"scheduler": "local"}})
+        config_edit.remove_cluster(path, "a")
+        assert (load_config(path).lists_clusters, load_config(path).clusters) == (True, {})
+
+
+def test_a_cluster_that_an_alert_names_is_not_removed(path):
+    path.write_text(CLEAN + 'clusters = ["hpc"]')
+    with pytest.raises(UsageError, match="names hpc"):
+        config_edit.remove_cluster(path, "hpc")

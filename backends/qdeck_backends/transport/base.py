@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from qdeck_store.answers import Check, Progress, Prompt
+from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import Unreachable
 from qdeck_store.text import decode, one_line
 
@@ -91,6 +92,9 @@ class Transport(Protocol):
 
     @property
     def is_local(self) -> bool: ...
+
+    def reconfigure(self, config: ClusterConfig) -> None:
+        """Take new settings for the same host, and keep the connection."""
 
     async def login(self, ask: Ask) -> None:
         """Connect now if not connected, putting any questions to the user."""

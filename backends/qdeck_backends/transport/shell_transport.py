@@ -30,6 +30,11 @@ class ShellTransport:
     def is_local(self) -> bool:
         return not self._config.host
 
+    def reconfigure(self, config: ClusterConfig) -> None:
+        self._config = config
+        if self._session:
+            self._session.config = config
+
     async def login(self, ask: Ask) -> None:
         while self._attempt and not self._attempt.done():
             await asyncio.wait([self._attempt])

@@ -116,16 +116,20 @@ async def add_cluster(services: Services, request: Request, name: str, table: di
     fleet = services.fleet
     path = fleet.reader.paths.config
     await fleet.link(parse_cluster(name, table, path.parent)).close()
-    # A first config file replaces the clusters found on this machine, so those in use go into it.
-    found = {} if fleet.config.exists else fleet.workers
-    in_use = {each: {"scheduler": each} for each in found if any(True for _ in fleet.reader.jobs(each, list(State)))}
+    # A config's first cluster replaces those found on this machine, so the ones in use go into it.
+    named = {fleet.config.default_cluster, *(each for rule in fleet.config.alerts for each in rule.clusters)}
+    in_use = {
+        each: {"scheduler": each}
+        for each in (() if fleet.config.lists_clusters else fleet.workers)
+        if each in named or any(True for _ in fleet.reader.jobs(each, list(State)))
+    }
     config_edit.add_clusters(path, in_use | {name: table})
     await fleet.follow_config()
 
 
 async def remove_cluster(services: Services, request: Request, name: str) -> None:
     fleet = services.fleet
-    if not fleet.config.exists:
+    if not fleet.config.lists_clusters:
         fleet.worker(name)
         config_edit.add_clusters(fleet.reader.paths.config, {each: {"scheduler": each} for each in fleet.workers})
     config_edit.remove_cluster(fleet.reader.paths.config, name)

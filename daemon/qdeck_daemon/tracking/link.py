@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from qdeck_backends.interface import Context
 from qdeck_backends.registry import backend_class
+from qdeck_backends.transport.base import Transport
 from qdeck_backends.transport.factory import make_transport
 from qdeck_daemon.hub import Hub
 from qdeck_daemon.tracking.ledger import Ledger
@@ -38,15 +39,17 @@ _WHAT_IT_DOES = {
 
 
 class Link:
-    def __init__(self, config: ClusterConfig, writer: Writer, reader: Reader, hub: Hub) -> None:
-        """Does no I/O; raises UsageError if the backend rejects the config."""
+    def __init__(
+        self, config: ClusterConfig, writer: Writer, reader: Reader, hub: Hub, old: "Link | None" = None
+    ) -> None:
+        """Does no I/O; raises UsageError if the backend rejects the config. Shares the connection of `old`."""
         self.name = config.name
         self.config = config
         self.writer = writer
         self.reader = reader
         self.hub = hub
-        self.meter = Meter()
-        self.transport = make_transport(config, self.meter.count_command)
+        self.meter: Meter = old.meter if old else Meter()
+        self.transport: Transport = old.transport if old else make_transport(config, self.meter.count_command)
         try:
             kind = backend_class(config.scheduler)
             checked = replace(config, options=_checked_options(config, kind.config_fields))
@@ -141,7 +144,7 @@ class Link:
             wanted.cancel()
             closed.cancel()
 
-    async def close(self) -> None:
+    async def close(self, *, disconnect: bool = True) -> None:
         self._closed.set()
         for task in self._tasks:
             task.cancel()
@@ -149,7 +152,8 @@ class Link:
         try:
             await self.backend.close()
         finally:
-            await self.transport.close()
+            if disconnect:
+                await self.transport.close()
 
 
 def _checked_options(config: ClusterConfig, fields: tuple[Field, ...]) -> dict[str, Any]:

@@ -103,7 +103,7 @@ def remove(name: str, yes: bool) -> None:
         live = 0
     if live:
         confirm(f"{name} has {live:,} live job{'s' * (live > 1)}, which qdeck would stop watching. Remove it?", yes=yes)
-    if session.config.exists and not session.paths.daemon_is_running():
+    if session.config.lists_clusters and not session.paths.daemon_is_running():
         # The daemon won't start on a config with a bad cluster, which may be the very one to remove.
         from qdeck_store.config_edit import remove_cluster
 

@@ -63,9 +63,9 @@ class Session:
 
     def cluster(self, name: str | None) -> Cluster:
         """The named cluster, or the default one."""
-        if name and self.config.exists and name not in self.config.clusters:
+        if name and self.config.lists_clusters and name not in self.config.clusters:
             raise UsageError(f"No cluster is named {name!r}{suggestion(name, self.config.clusters)}")
-        if name is None and not self.config.exists:
+        if name is None and not self.config.lists_clusters:
             # What answers on this machine may have changed since a daemon last looked.
             self.client.start()
         return self.reader.cluster(name)
