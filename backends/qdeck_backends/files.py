@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 
-from qdeck_backends.transport.base import Command, Transport
+from qdeck_backends.transport.base import Command, Result, Transport
 from qdeck_backends.transport.quoting import quote_path
 from qdeck_backends.transport.upload import inside
 from qdeck_store.answers import LogChunk
@@ -27,8 +27,14 @@ echo "$start $size"
 
 async def read_range(transport: Transport, path: str, offset: int, length: int) -> LogChunk:
     """Up to `length` bytes from `offset`, which counts from the end if negative, and stops at the file's size."""
-    argv = ["sh", "-c", f"file={quote_path(path)}{_READ}", "sh", str(offset), str(length)]
-    result = await transport.run(Command(argv, scheduler=False))
+    return parse_range(await transport.run(range_command(path, offset, length)), path)
+
+
+def range_command(path: str, offset: int, length: int) -> Command:
+    return Command(["sh", "-c", f"file={quote_path(path)}{_READ}", "sh", str(offset), str(length)], scheduler=False)
+
+
+def parse_range(result: Result, path: str) -> LogChunk:
     if result.status == _MISSING:
         raise Refused(f"{path} does not exist.")
     if result.status == _UNREADABLE:

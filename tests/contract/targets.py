@@ -67,8 +67,9 @@ class HTCondor(BatchSystem):
     )
 
     def submit_named(self, cluster, name):
-        literal = "".join(f"\\{byte:03o}" for byte in name)
-        lines = ["executable = /bin/true", "hold = true", f'My.JobBatchName = "{literal}"', "queue"]
+        if b"\n" in name:
+            return None
+        lines = ["executable = /bin/true", "hold = true", f'My.JobBatchName = "{os.fsdecode(name)}"', "queue"]
         reply = self.bed.ssh(self.name, f"printf '%s\\n' {shlex.join(lines)} | condor_submit -terse")
         return re.match(r"\d+", reply.stdout)[0]
 

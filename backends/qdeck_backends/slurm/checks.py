@@ -2,13 +2,13 @@
 
 import time
 
+from qdeck_backends.programs import check_programs
 from qdeck_backends.slurm.accounting import Accounting
 from qdeck_backends.slurm.site import Site
-from qdeck_backends.transport.base import Command, Transport
+from qdeck_backends.transport.base import Transport
 from qdeck_store.answers import Check
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import NoAccounting, Unreachable, suggestion
-from qdeck_store.text import decode
 
 OLDEST_RELEASE = (22, 5)
 PROGRAMS = ("squeue", "sinfo", "scontrol", "sbatch", "scancel", "srun", "sstat")
@@ -17,7 +17,7 @@ PROGRAMS = ("squeue", "sinfo", "scontrol", "sbatch", "scancel", "srun", "sstat")
 async def checks(transport: Transport, config: ClusterConfig, site: Site, accounting: Accounting) -> list[Check]:
     return [
         _version(site),
-        await _commands(transport),
+        await check_programs(transport, PROGRAMS, "module load slurm"),
         _partition(config, site),
         await _accounting(transport, site, accounting),
         _usage(site),
@@ -29,15 +29,6 @@ def _version(site: Site) -> Check:
         return Check("version", True, f"Slurm {site.version}.")
     detail = f"Slurm {site.version} is older than 22.05, and may lack options that qdeck uses."
     return Check("version", False, detail, "Ask the site to upgrade.")
-
-
-async def _commands(transport: Transport) -> Check:
-    script = 'for program; do command -v "$program" >/dev/null || echo "$program"; done'
-    result = await transport.run(Command(["sh", "-c", script, "sh", *PROGRAMS], scheduler=False))
-    if missing := decode(result.output("sh")).split():
-        remedy = 'Put them on PATH with a `setup` line in the config, such as "module load slurm".'
-        return Check("commands", False, f"Not found: {', '.join(missing)}.", remedy)
-    return Check("commands", True, f"Found {', '.join(PROGRAMS)}.")
 
 
 def _partition(config: ClusterConfig, site: Site) -> Check:

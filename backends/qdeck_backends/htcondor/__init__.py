@@ -1,0 +1,5 @@
+"""HTCondor, through its command-line tools."""
+
+from qdeck_backends.htcondor.backend import HTCondorBackend
+
+__all__ = ["HTCondorBackend"]

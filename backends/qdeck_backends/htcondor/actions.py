@@ -1,0 +1,66 @@
+"""Removing, holding, releasing, vacating and resizing jobs."""
+
+import re
+from collections.abc import Sequence
+
+from qdeck_backends.htcondor.classads import condor
+from qdeck_backends.htcondor.ids import native_id, selection
+from qdeck_backends.htcondor.jobs import HAS_OWN_LIMIT, HELD, IDLE
+from qdeck_backends.htcondor.queue import UNMADE, Queue
+from qdeck_backends.htcondor.settings import mebibytes
+from qdeck_backends.interface import Refusals
+from qdeck_backends.transport.base import CommandFailed, Result, Transport
+from qdeck_store.errors import Refused
+from qdeck_store.records import Job
+from qdeck_store.spec import Resize
+from qdeck_store.states import State
+from qdeck_store.text import decode, one_line
+from qdeck_store.units import MIB
+
+_BATCH = 500
+_NO_ANSWER = re.compile(rb"CEDAR:|SECMAN:|AUTHENTICATE:|Can't find address|Failed to connect|Can't connect")
+_SUBJECT = re.compile(r"\b(?:job|cluster|ClusterId ==) (\d+(?:\.\d+)?)", re.IGNORECASE)
+
+
+async def act(transport: Transport, program: str, jobs: Sequence[Job]) -> Refusals:
+    unmade = [job for job in jobs if job.native_state == UNMADE and job.parent_id]
+    refusals = {job.id: f"HTCondor has not made this job yet; act on all of {job.parent_id}." for job in unmade}
+    ids = {native_id(job): job.id for job in jobs if job.id not in refusals}
+    batches = [list(ids)[at : at + _BATCH] for at in range(0, len(ids), _BATCH)]
+    results = await transport.run_all([condor(program, *batch) for batch in batches]) if batches else []
+    for batch, result in zip(batches, results, strict=True):
+        refusals |= {ids[each]: words for each, words in parse_refusals(program, result, batch).items()}
+    return refusals
+
+
+def parse_refusals(program: str, result: Result, ids: Sequence[str]) -> Refusals:
+    """Successes go to stdout and failures to stderr. The exit status tells only of the last job."""
+    if _NO_ANSWER.search(result.stderr) or result.status > 1:
+        raise CommandFailed(program, result)
+    lines = decode(result.stderr).splitlines()
+    named = {each: one_line(line) + "." for line in lines for each in _SUBJECT.findall(line) if each in ids}
+    return named if named or result.status == 0 or result.stdout.strip() else dict.fromkeys(ids, result.complaint)
+
+
+async def requeue(transport: Transport, jobs: Sequence[Job]) -> Refusals:
+    if idle := [job for job in jobs if job.state not in (State.RUNNING, State.SUSPENDED)]:
+        return {job.id: "HTCondor can start over only a job that is running." for job in idle}
+    return await act(transport, "condor_vacate_job", jobs)
+
+
+async def resize(transport: Transport, queue: Queue, job: Job, change: Resize) -> Resize:
+    """Only waiting jobs are edited: a running one would show the new size without having it."""
+    parts = await queue.look([job]) if job.tasks is not None or job.native_state == UNMADE else []
+    if any(each.native_state == UNMADE and job.id in (each.id, each.parent_id) for each in parts):
+        raise Refused("HTCondor has not made all of these jobs yet, and would give the rest their first size.")
+    memory = change.memory and mebibytes(change.memory)
+    limit = "QdeckTimeLimit" if job.extra == HAS_OWN_LIMIT else "AllowedExecuteDuration"
+    values = {"RequestCpus": change.slots, "RequestMemory": memory, limit: change.time}
+    waiting = f"{selection([job.id]).constraint} && (JobStatus == {IDLE} || JobStatus == {HELD})"
+    edits = [f"{name}={value}" for name, value in values.items() if value]
+    result = await transport.run(condor("condor_qedit", "-constraint", waiting, *edits))
+    if _NO_ANSWER.search(result.stderr):
+        raise CommandFailed("condor_qedit", result)
+    if result.status != 0:
+        raise Refused(f"HTCondor refused the change; the job may have started, or not be yours. {result.complaint}")
+    return Resize(slots=change.slots, memory=memory and memory * MIB, time=change.time)

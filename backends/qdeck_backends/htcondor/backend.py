@@ -1,0 +1,167 @@
+"""HTCondor's abilities, each handed to the module that knows its commands."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from qdeck_backends import disks
+from qdeck_backends.htcondor import actions, checks, explain, logs, queue, shells, site, slots, submit
+from qdeck_backends.htcondor.classads import Columns, condor, literal, number
+from qdeck_backends.htcondor.history import History
+from qdeck_backends.htcondor.ids import native_id
+from qdeck_backends.htcondor.jobs import CPU_TIME, PEAK_MEMORY
+from qdeck_backends.htcondor.plan import plan_command, plan_native
+from qdeck_backends.interface import Capacity, Context, Plan, Refusals, Stream
+from qdeck_backends.jobscript import FolderBackend
+from qdeck_backends.transport.base import Report, Terminal, Window
+from qdeck_store.answers import Check, Explanation, Leftover, LogChunk, Usage
+from qdeck_store.forms import Field, Kind
+from qdeck_store.profile import Ability, Profile
+from qdeck_store.records import Job, Node, Scratch
+from qdeck_store.spec import JobSpec, Resize, ShellSpec
+from qdeck_store.units import KIB
+
+# The negotiator comes round once a minute.
+SHELL_WAIT = 150
+
+_SHELLS = (Ability.SHELL, Ability.ATTACH)
+_USAGE = Columns("condor_q", {"cpu_time": CPU_TIME, "peak": PEAK_MEMORY}, {})
+
+
+class HTCondorBackend(FolderBackend):
+    config_fields = (
+        Field("stream_logs", Kind.FLAG, help="Whether jobs write their logs to the access point as they run."),
+        Field("shell_wait", Kind.DURATION, help="How long a new shell waits for a machine."),
+    )
+    probe = condor("condor_q", "-totals")
+    accounting_lag = 60
+    profile = Profile(
+        title="HTCondor",
+        abilities=(
+            *(Ability.SUBMIT, Ability.KILL, Ability.HOLD, Ability.CLEAR, Ability.REQUEUE, Ability.RESIZE),
+            *(Ability.LOGS, Ability.FETCH, Ability.SCRATCH, Ability.LEFTOVERS, *_SHELLS),
+            *(Ability.EXPLAIN, Ability.USAGE, Ability.CATCH_UP),
+        ),
+        submit_keys=(
+            *("command", "script", "native", "account", "slots", "memory", "time", "gpus", "array", "throttle", "smp"),
+            *("upload", "workdir", "hold", "env", "pass_env", "directives", "requirements", "scratch"),
+        ),
+        shell_keys=("slots", "memory", "time", "gpus"),
+        resize_waiting=("slots", "memory", "time"),
+        queue_word="pool",
+    )
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._site = site.Site()
+        self._queue = queue.Queue(self.transport)
+        self._history = History(self.transport)
+        self._listed = "true"
+
+    async def survey(self) -> None:
+        self._site = found = await site.survey(self.transport)
+        self._history = History(self.transport, is_kept=found.keeps_history)
+        user = (await self.transport.account()).user
+        self._listed = "true" if self.config.users == "all" else f"Owner == {literal(user)}"
+        await self._queue.find_factories(self._listed)
+        abilities = (each for each in type(self).profile.abilities if found.allows_shells or each not in _SHELLS)
+        self.profile = replace(self.profile, abilities=tuple(abilities), version=found.version, user=user)
+
+    def list_records(self) -> AsyncGenerator[Sequence[Hashable], None]:
+        return self._queue.records(self._listed)
+
+    def parse_record(self, record: bytes | queue.Unmade) -> Iterable[Job]:
+        return queue.parse_record(record)
+
+    async def look(self, jobs: Sequence[Job]) -> list[Job]:
+        return await self._queue.look(jobs)
+
+    async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
+        return await self._history.outcomes(jobs)
+
+    async def ended_since(self, since: float) -> list[Job]:
+        found = await self._history.select(self._listed, since)
+        return [job for job in found if (job.ended_at or since) >= since - 1]
+
+    async def capacity(self) -> Capacity:
+        details = (("Collector", self._site.collector),) if self._site.collector else ()
+        return slots.capacity(await slots.read_slots(self.transport), details)
+
+    async def checks(self) -> list[Check]:
+        found = await checks.checks(self.transport, self.config, self._site, self._history)
+        return found + await disks.check_scratch(self.transport, self.config)
+
+    async def plan(self, spec: JobSpec, tag: str) -> Plan:
+        home = (await self.transport.account()).home
+        if spec.native is None:
+            return plan_command(spec, tag, self.config, home, self._site)
+        return await asyncio.to_thread(plan_native, spec, tag, self.config, home)
+
+    async def stage(self, plan: Plan, report: Report) -> str | None:
+        receipt = await super().stage(plan, report)
+        await submit.prepare(self.transport, plan.payload)
+        return receipt
+
+    async def send(self, plan: Plan, receipt: str | None) -> list[Job]:
+        return await submit.send(self.transport, self._queue, self._history, plan.payload, plan.tag)
+
+    async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
+        return await submit.find(self._queue, self._history, tag, since)
+
+    async def kill(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.act(self.transport, "condor_rm", jobs)
+
+    async def hold(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.act(self.transport, "condor_hold", jobs)
+
+    async def release(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.act(self.transport, "condor_release", jobs)
+
+    clear = release
+
+    async def requeue(self, jobs: Sequence[Job]) -> Refusals:
+        return await actions.requeue(self.transport, jobs)
+
+    async def resize(self, job: Job, change: Resize) -> Resize:
+        return await actions.resize(self.transport, self._queue, job, change)
+
+    async def open_shell(self, spec: ShellSpec, window: Window) -> Terminal:
+        wait = self.config.options.get("shell_wait", SHELL_WAIT)
+        return await self.transport.open_terminal(shells.new_shell(spec, self.config.account, wait), window)
+
+    def lacked_capacity(self, status: int, output: bytes) -> bool:
+        return shells.lacked_capacity(status, output)
+
+    async def attach(self, job: Job, window: Window) -> Terminal:
+        return await self.transport.open_terminal(shells.attach(job), window)
+
+    async def locate_log(self, job: Job, stream: Stream) -> str:
+        return await logs.locate(self.transport, job, stream)
+
+    async def read_log(self, location: str, offset: int, length: int) -> LogChunk:
+        return await logs.read(self.transport, location, offset, length)
+
+    async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
+        """Shared paths only: the machines' own figures come with `capacity`."""
+        return await disks.measure_scratch(self.transport, self.config, ())
+
+    async def find_leftovers(self, finished: Sequence[Job], running: Sequence[Job]) -> list[Leftover]:
+        reachable = {job.hosts for job in running}
+        visited = sorted({job.hosts for job in finished if job.hosts}, key=lambda node: (node not in reachable, node))
+        reach = None if self.config.read_only else shells.NodeReach(self.transport, running)
+        return await disks.find_leftovers(self.transport, self.config, finished, visited, reach)
+
+    async def remove_leftover(self, leftover: Leftover, running: Sequence[Job]) -> None:
+        await disks.remove_leftover(self.transport, leftover, shells.NodeReach(self.transport, running))
+
+    async def explain(self, job: Job) -> Explanation:
+        return await explain.explain(self.transport, job)
+
+    async def usage(self, job: Job) -> Usage:
+        result = await self.transport.run(_USAGE.command("-allusers", native_id(job)))
+        for row in _USAGE.rows(result.output("condor_q")):
+            # Both are zero or absent until the machine first reports.
+            peak = number(row["peak"])
+            return Usage(number(row["cpu_time"]), peak * KIB) if peak else Usage()
+        recorded = await self._history.outcomes([job])
+        return Usage(recorded[0].cpu_time, recorded[0].peak_memory) if recorded else Usage()

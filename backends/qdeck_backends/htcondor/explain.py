@@ -1,0 +1,125 @@
+"""Why a job waits: its hold reason, or HTCondor's match analysis in plain words."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from qdeck_backends.htcondor import slots
+from qdeck_backends.htcondor.classads import Columns, Row, condor, number, string
+from qdeck_backends.htcondor.ids import native_id
+from qdeck_backends.htcondor.jobs import HELD, IDLE, OUT_OF_MEMORY_HOLD, OVERTIME_HOLDS
+from qdeck_backends.htcondor.queue import UNMADE
+from qdeck_backends.transport.base import Transport
+from qdeck_store.answers import Explanation
+from qdeck_store.records import Job
+from qdeck_store.text import decode
+from qdeck_store.units import KIB, MIB, format_size
+
+_FACTS = Columns(
+    "condor_q",
+    {name: name for name in ("JobStatus", "HoldReasonCode", "DeferralTime", "RequestDisk")},
+    {name: name for name in ("HoldReason", "LastRejMatchReason")},
+)
+_CONDITION = re.compile(r"^\[(\d+)\] +(\d+|never) +(\S.*)$", re.MULTILINE)
+_TALLY = re.compile(r"^ +(\d+) ((?:are|reject|match) .*)$", re.MULTILINE)
+# What a busy partitionable slot has left changes as jobs end.
+_CHANGING = re.compile(r"\b(?:Request\w+|Cpus|Memory|Disk|GPUs|State|Activity|LoadAvg|time|CurrentTime)\b", re.I)
+_HOLDS = {
+    1: "It is held until someone releases it.",
+    3: "Its own periodic_hold or on_exit_hold expression held it.",
+    15: "It was submitted held, and waits to be released.",
+    16: "Its input files are still being sent to the schedd.",
+    **dict.fromkeys((6, 7, 8, 9, 10, 14), "It could not be started, so HTCondor held it."),
+    12: "Its output could not be sent back, so HTCondor held it.",
+    13: "Its input could not be sent to the machine, so HTCondor held it.",
+    **dict.fromkeys((21, 26), "A policy of the site held it."),
+    OUT_OF_MEMORY_HOLD: "It ran out of memory, so HTCondor held it; resize it, then clear it.",
+    **dict.fromkeys(OVERTIME_HOLDS, "It ran past its time limit, so HTCondor held it; resize it, then clear it."),
+}
+
+
+class Analysis(NamedTuple):
+    """`condor_q -better-analyze`: each step of the job's requirements with the slots that meet it, and the totals."""
+
+    steps: dict[int, tuple[int, str]]
+    tallies: dict[str, int]
+
+    def tally(self, words: str) -> int:
+        return sum(count for text, count in self.tallies.items() if words in text)
+
+    def spelt_out(self, step: int) -> str:
+        """A step may combine earlier ones, as in `[0] && [1]`."""
+
+        def earlier(match: re.Match[str]) -> str:
+            return self.spelt_out(int(match[1])) if int(match[1]) in self.steps and int(match[1]) < step else match[0]
+
+        return re.sub(r"(?<![\w\]}])\[(\d+)\]", earlier, self.steps[step][1])[:400]
+
+
+def parse_analysis(text: str) -> Analysis:
+    steps = {int(step): (int(n) if n.isdigit() else 0, words.strip()) for step, n, words in _CONDITION.findall(text)}
+    return Analysis(steps, {words.strip(): int(count) for count, words in _TALLY.findall(text)})
+
+
+async def explain(transport: Transport, job: Job) -> Explanation:
+    result = await transport.run(_FACTS.command("-allusers", native_id(job)))
+    facts = next(iter(_FACTS.rows(result.output("condor_q"))), None)
+    if facts is None and job.native_state == UNMADE:
+        return Explanation(job.reason or "HTCondor makes this cluster's jobs a few at a time, and has not reached it.")
+    status = facts and number(facts["JobStatus"])
+    if facts and status == HELD:
+        summary = _HOLDS.get(number(facts["HoldReasonCode"]) or 1, "HTCondor held it because of a fault.")
+        return Explanation(summary, tuple(filter(None, [string(facts["HoldReason"])])))
+    if not facts or status != IDLE:
+        return Explanation("It is no longer waiting.")
+    result = await transport.run(condor("condor_q", "-allusers", "-better-analyze", "-wide", native_id(job)))
+    analysis = parse_analysis(decode(result.output("condor_q")))
+    return judge(job, facts, analysis, await slots.read_slots(transport))
+
+
+def judge(job: Job, facts: Row, analysis: Analysis, machines: Sequence[Row]) -> Explanation:
+    rejection = (string(facts["LastRejMatchReason"]) or "").strip()
+    details = (
+        *(f"{count} meet {analysis.spelt_out(step)}" for step, (count, _) in analysis.steps.items()),
+        *(f"{count} {words}" for words, count in analysis.tallies.items() if count),
+        *([f"Last failed match: {rejection}"] if rejection else []),
+    )
+    if not machines:
+        return Explanation("The pool has no machines now.", details)
+    if obstacle := _too_large(job, number(facts["RequestDisk"]), machines) or _unmet(analysis):
+        return Explanation(f"No machine in the pool can run it: {obstacle}.", details, impossible=True)
+    if start := number(facts["DeferralTime"]):
+        return Explanation("It has a deferral time, and won't start before that.", details, start)
+    if rejection and rejection != "no match found":
+        summary = f"The negotiator passed it over: {rejection}."
+    elif analysis.tally("able to run") or analysis.tally("available to run"):
+        summary = "There is room for it, and it waits for the negotiator to reach it."
+    elif analysis.tally("their own requirements") and not analysis.tally("match "):
+        summary = "The machines that suit it refuse it for now, by their own policy or for lack of room."
+    else:
+        summary = "The machines that suit it are busy."
+    return Explanation(summary, details)
+
+
+def _too_large(job: Job, disk: int | None, machines: Sequence[Row]) -> str | None:
+    share = job.nodes or 1
+    needs = {"Cpus": (job.slots or 1) // share, "Memory": (job.memory or 0) // share // MIB, "GPUs": job.gpus or 0}
+    for resource, wanted in needs.items():
+        if wanted > (most := max(slots.size(slot, resource) for slot in machines)):
+            if resource == "Memory":
+                return f"it needs {format_size(wanted * MIB)} of memory, and the most is {format_size(most * MIB)}"
+            return f"it needs {wanted} {'cores' if resource == 'Cpus' else resource}, and the most is {most}"
+    if not any(all(slots.size(slot, each) >= wanted for each, wanted in needs.items()) for slot in machines):
+        return "none has all the cores, memory and GPUs that it needs"
+    if disk and disk > (most := max(number(slot["TotalDisk"]) or disk for slot in machines)):
+        return f"it needs {format_size(disk * KIB)} of disk, and the most free is {format_size(most * KIB)}"
+    return None
+
+
+def _unmet(analysis: Analysis) -> str | None:
+    """The last step is where the analysis ran out of machines; an earlier zero may be one side of an `||`."""
+    if not analysis.steps or analysis.tally("match ") or analysis.tally(" to run"):
+        return None
+    last = max(analysis.steps)
+    condition = analysis.spelt_out(last)
+    return f"none meets {condition}" if analysis.steps[last][0] == 0 and not _CHANGING.search(condition) else None

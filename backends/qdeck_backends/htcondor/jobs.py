@@ -1,0 +1,168 @@
+"""A job's ClassAd as a Job. Nothing asked for ticks, so a running job's record stays the same."""
+
+import posixpath
+from typing import NamedTuple
+
+from qdeck_backends.htcondor.classads import Columns, Row, number, string
+from qdeck_store.errors import BadReply
+from qdeck_store.records import Job
+from qdeck_store.states import Cause, State
+from qdeck_store.units import KIB, MIB
+
+# A rerun of some of a description's jobs queues the others too, as no-ops, so that all keep their numbers.
+NOT_SKIPPED = "QdeckSkip =!= true"
+CPU_TIME = "RemoteUserCpu + RemoteSysCpu"
+PEAK_MEMORY = "ResidentSetSize_RAW ?: ResidentSetSize"
+# In `extra`: the job is ended by qdeck's own periodic_remove, which reads QdeckTimeLimit.
+HAS_OWN_LIMIT = "own-limit"
+
+_NUMBERS = {
+    "cluster": "ClusterId",
+    "process": "ProcId",
+    "total": "TotalSubmitProcs",
+    "task": "QdeckTask",
+    "status": "JobStatus",
+    "hold_code": "HoldReasonCode ?: LastHoldReasonCode",
+    "priority": "JobPrio",
+    "cpus": "RequestCpus",
+    "memory": "RequestMemory",
+    "gpus": "RequestGPUs",
+    "nodes": "MaxHosts",
+    "own_limit": "QdeckTimeLimit",
+    "limit": "AllowedExecuteDuration ?: AllowedJobDuration",
+    "queued": "QDate",
+    "started": "JobCurrentStartDate",
+    "changed": "EnteredCurrentStatus",
+    "starts": "NumJobStarts",
+    "staged": "QdeckStaged",
+    "signal": "ExitBySignal ? ExitSignal : undefined",
+    "code": "ExitCode",
+}
+_STRINGS = {
+    "owner": "Owner",
+    "name": "JobBatchName",
+    "program": "Cmd",
+    "tag": "QdeckTag",
+    "folder": "QdeckFolder",
+    "iwd": "Iwd",
+    "out": "Out",
+    "err": "Err",
+    "host": "RemoteHost",
+    "last_host": "LastRemoteHost",
+    "hold_reason": "HoldReason",
+    "remove_reason": "RemoveReason",
+}
+_FACTORY = (
+    "ifThenElse((JobMaterializeNextProcId < TotalSubmitProcs) =?= true, strcat(int(JobMaterializeNextProcId),"
+    ' " ", int(JobsPresent ?: 0), " ", int(JobMaterializePaused ?: 0), " ", unparse(QdeckTasks)), "")'
+)
+# The factory comes last, to be cut off: it changes in every record whenever a process is made.
+QUEUE = Columns("condor_q", _NUMBERS, _STRINGS, factory=_FACTORY)
+HISTORY = Columns("condor_history", _NUMBERS | {"cpu_time": CPU_TIME, "peak": PEAK_MEMORY}, _STRINGS)
+
+IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+_STATES = {
+    IDLE: (State.PENDING, "Idle"),
+    RUNNING: (State.RUNNING, "Running"),
+    REMOVED: (State.CANCELLED, "Removed"),
+    COMPLETED: (State.ENDED, "Completed"),
+    HELD: (State.ERROR, "Held"),
+    6: (State.RUNNING, "Transferring output"),
+    7: (State.SUSPENDED, "Suspended"),
+}
+# By condor_hold, the job's own policy, or `hold = true`; and while its input is spooled. Any other hold is a fault.
+_WANTED_HOLDS = {1: State.HELD, 3: State.HELD, 15: State.HELD, 16: State.PENDING}
+OUT_OF_MEMORY_HOLD = 34
+OVERTIME_HOLDS = (46, 47)
+_STOPPED_FOR_TIME = 124
+
+
+class Outcome(NamedTuple):
+    state: State
+    reason: str | None = None
+    cause: Cause | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+def job_of(row: Row) -> Job:
+    cluster, process, status = number(row["cluster"]), number(row["process"]), number(row["status"])
+    if cluster is None or process is None:
+        raise BadReply("HTCondor listed a job without an id.")
+    state, native_state = _STATES.get(status or 0, (State.UNKNOWN, f"Status {status}"))
+    outcome = _outcome(row, status, state)
+    task = number(row["task"])
+    is_task = task is not None or process > 0 or (number(row["total"]) or 1) > 1
+    started_at = None if outcome.state.is_waiting else number(row["started"]) or None
+    starts, own_limit, nodes = number(row["starts"]) or 0, number(row["own_limit"]), number(row["nodes"]) or 1
+    cpus, memory, iwd = number(row["cpus"]), number(row["memory"]), string(row["iwd"])
+    host = string(row["last_host" if state.is_final else "host"]) if started_at else None
+    peak = number(row.get("peak", b""))
+    return Job(
+        id=f"{cluster}.{process}" if is_task else str(cluster),
+        state=outcome.state,
+        name=string(row["name"]) or posixpath.basename(string(row["program"]) or "") or None,
+        user=string(row["owner"]),
+        native_state=native_state,
+        reason=outcome.reason,
+        slots=cpus and cpus * nodes,
+        nodes=nodes,
+        memory=memory * nodes * MIB if memory else None,
+        time_limit=own_limit or number(row["limit"]),
+        gpus=number(row["gpus"]),
+        submitted_at=number(row["queued"]),
+        started_at=started_at,
+        ended_at=number(row["changed"]) if state.is_final else None,
+        exit_code=outcome.exit_code,
+        signal=outcome.signal,
+        parent_id=str(cluster) if is_task else None,
+        task_id=str(process if task is None else task) if is_task else None,
+        hosts=host and host.rpartition("@")[2],
+        priority=number(row["priority"]),
+        restarts=starts if outcome.state.is_waiting else max(0, starts - 1),
+        cause=outcome.cause,
+        cpu_time=number(row.get("cpu_time", b"")) if started_at else None,
+        peak_memory=peak * KIB if peak else None,
+        tag=string(row["tag"]),
+        workdir=string(row["folder"]) or iwd,
+        stdout=_log(iwd, row["out"]),
+        stderr=_log(iwd, row["err"]),
+        extra=None if own_limit is None else HAS_OWN_LIMIT,
+    )
+
+
+def _outcome(row: Row, status: int | None, state: State) -> Outcome:
+    if status == HELD:
+        return Outcome(_WANTED_HOLDS.get(number(row["hold_code"]) or 1, state), string(row["hold_reason"]))
+    if status == REMOVED:
+        return _removed(row)
+    if status != COMPLETED:
+        return Outcome(state)
+    if signal := number(row["signal"]):
+        return Outcome(State.FAILED, cause=Cause.SIGNAL, signal=signal)
+    code = number(row["code"])
+    if code is None:
+        return Outcome(State.ENDED, "HTCondor recorded no exit status.")
+    if code == 0:
+        return Outcome(State.SUCCEEDED, exit_code=0)
+    timed_out = code == _STOPPED_FOR_TIME and number(row["staged"]) and number(row["own_limit"])
+    return Outcome(State.FAILED, cause=Cause.TIME_LIMIT if timed_out else Cause.EXIT_CODE, exit_code=code)
+
+
+def _removed(row: Row) -> Outcome:
+    """A removal by a policy is a failure; one by a person or by DAGMan is not."""
+    reason, last_hold = string(row["remove_reason"]), number(row["hold_code"])
+    if not reason or not reason.startswith(("The job attribute ", "The system macro ")):
+        return Outcome(State.CANCELLED, reason)
+    if last_hold == OUT_OF_MEMORY_HOLD:
+        return Outcome(State.FAILED, reason, Cause.OUT_OF_MEMORY)
+    limit, started, ended = number(row["own_limit"]), number(row["started"]), number(row["changed"])
+    is_overdue = limit and started and ended and ended - started >= limit
+    if last_hold in OVERTIME_HOLDS or (is_overdue and "QdeckTimeLimit" in reason):
+        return Outcome(State.FAILED, "It was removed at its time limit.", Cause.TIME_LIMIT)
+    return Outcome(State.FAILED, reason)
+
+
+def _log(iwd: str | None, field: bytes) -> str | None:
+    path = string(field)
+    return posixpath.join(iwd, path) if iwd and path and path != "/dev/null" else None

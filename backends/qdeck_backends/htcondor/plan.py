@@ -1,0 +1,167 @@
+"""What is sent for a command or script, and for a description of the user's own."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from qdeck_backends.htcondor import macros, script, settings
+from qdeck_backends.htcondor.classads import among
+from qdeck_backends.htcondor.description import Batch, Description, read_description
+from qdeck_backends.htcondor.named_files import NamedFiles, named_files
+from qdeck_backends.htcondor.site import Site
+from qdeck_backends.interface import Plan
+from qdeck_backends.jobscript import job_folder, quote, quote_all, safe_name, upload_map
+from qdeck_store.config import ClusterConfig
+from qdeck_store.errors import UsageError
+from qdeck_store.spec import JobSpec
+
+# How many jobs wait in the queue at once, of an array too large for one submit.
+_MOST_IDLE = 2000
+_RESERVED = frozenset(
+    {"executable", "arguments", "initialdir", "should_transfer_files", "transfer_input_files", "transfer_output_files"}
+    | {"transfer_executable", "preserve_relative_paths", "my.postcmd"}
+)
+
+
+class Submission(NamedTuple):
+    description: str
+    # Where condor_submit runs: the job's folder, or one inside it if the description reaches up with `..`.
+    cwd: str
+    # The sh that readies `cwd`.
+    preparation: str
+    # A folder of qdeck's own, and the files to write there.
+    own_folder: str | None = None
+    own_files: Mapping[str, str] = {}
+
+
+def plan_command(spec: JobSpec, tag: str, config: ClusterConfig, home: str, site: Site) -> Plan:
+    folder = _checked(job_folder(spec, tag, config, home), spec)
+    # Apart from the job's folder, so that `fetch` brings back neither links to the inputs nor secrets.
+    own_folder = posixpath.normpath(posixpath.join(home, re.sub("^~(/|$)", "", config.job_root), ".htcondor", tag))
+    if re.search(r"[,$\n\r]", own_folder):
+        raise UsageError(f"job_root: HTCondor can't transfer files from {own_folder!r}; choose a plainer path.")
+    files = {script.JOB_SCRIPT: script.job_script(spec, tag, config), script.RESULTS_SCRIPT: script.results_script()}
+    files |= {script.SECRETS: script.secrets_script(spec)} if spec.secrets else {}
+    job_id = "$(Cluster).$(Process)" if spec.array else "$(Cluster)"
+    streams = str(config.options.get("stream_logs", True)).lower()
+    defaults = {
+        "executable": f"{own_folder}/{script.JOB_SCRIPT}",
+        "arguments": job_id + " $(task)" * bool(spec.array),
+        "output": f"{safe_name(spec)}-{job_id}.out",
+        "error": f"{safe_name(spec)}-{job_id}.err",
+        "stream_output": streams,
+        "stream_error": streams,
+        "should_transfer_files": "YES",
+        "transfer_input_files": ", ".join(f"{own_folder}/{name}" for name in (script.INPUTS, *list(files)[1:])),
+        "transfer_output_files": f"{script.INPUTS}/",
+        "My.PostCmd": macros.string("script", script.RESULTS_SCRIPT),
+        **({"My.QdeckStaged": "true", "want_io_proxy": "true"} if spec.scratch else {}),
+    }
+    named = replace(spec, name=spec.name or re.sub(r"[$\n\r]", "_", spec.default_name))
+    requested = settings.requested(named, tag) | settings.time_limit(spec.time or 0)
+    lines = [*settings.lines(defaults), *settings.directives(spec, _RESERVED), *settings.lines(requested)]
+    description = "\n".join([*lines, *_queue(spec, site)]) + "\n"
+    links = script.link_script(spec, f"{own_folder}/{script.INPUTS}")
+    submission = Submission(description, folder, links, own_folder, files)
+    return Plan(spec, tag, folder, _preview(submission, spec), submission)
+
+
+def _queue(spec: JobSpec, site: Site) -> list[str]:
+    if not (tasks := spec.task_ids):
+        return ["queue"]
+    lines = {"My.QdeckTask": "$(task)"}
+    if len(tasks) > site.most_jobs and not spec.throttle:
+        if spec.hold:
+            raise UsageError(f"hold: an array of more than {site.most_jobs:,} tasks can't start held.")
+        lines["max_idle"] = str(_MOST_IDLE)
+    if spec.throttle or "max_idle" in lines:
+        lines["My.QdeckTasks"] = macros.string("array", spec.array or "")
+    return [*settings.lines(lines), f"queue task in ({' '.join(map(str, tasks))})"]
+
+
+def plan_native(spec: JobSpec, tag: str, config: ClusterConfig, home: str) -> Plan:
+    assert spec.native is not None
+    if spec.pass_env:
+        raise UsageError("pass_env: a description's environment is in its job's ad, which every user can read.")
+    description = read_description(spec.native)
+    base, named = _locate(description, spec)
+    if config.host or spec.workdir or spec.upload:
+        origin, uploads = _uploads(named, base, spec, is_sure=not description.has_branches)
+    else:
+        origin, uploads = base, []
+    spec = replace(spec, origin=str(origin), upload=(*uploads, *_rebased(spec, origin)))
+    folder = job_folder(spec, tag, config, home)
+    cwd = _checked(posixpath.normpath(posixpath.join(folder, base.relative_to(origin).as_posix())), spec)
+    requested = settings.requested(spec, tag) | {"My.QdeckFolder": macros.string("workdir", cwd)} | _rerun(spec)
+
+    def additions(batch: Batch) -> list[str]:
+        has_group = any("accounting" in name for name in batch.settings)
+        own = {} if has_group else settings.accounting(config.account)
+        if spec.env:
+            own["environment"] = macros.environment(spec.env, batch.settings.get("environment", ""))
+        return [*settings.directives(spec), *settings.lines(own | requested)]
+
+    folders = [each for each in named.folders if each != "."]
+    submission = Submission(description.amended(additions), cwd, f"mkdir -p -- {quote_all(folders or ['.'])}\n")
+    return Plan(spec, tag, folder, _preview(submission, spec), submission)
+
+
+def _locate(description: Description, spec: JobSpec) -> tuple[Path, NamedFiles]:
+    """Paths start from the current folder, as for condor_submit, unless the files are beside the description."""
+    bases = dict.fromkeys(Path(os.path.abspath(each)) for each in (spec.origin, Path(spec.source or ".").parent))
+    readings = [(base, named_files(description, base)) for base in bases]
+    return max(readings, key=lambda each: sum(os.path.exists(each[0] / path) for path in each[1].inputs))
+
+
+def _uploads(named: NamedFiles, base: Path, spec: JobSpec, *, is_sure: bool) -> tuple[Path, list[str]]:
+    """The folder that holds all the named files, and their paths from it. With `workdir`, some may be there already."""
+    matches = [path for pattern in named.patterns for path in sorted(glob.glob(pattern, root_dir=base))]
+    paths = []
+    for name in (*named.inputs, *matches):
+        path = Path(os.path.normpath(base / name))
+        if not path.exists() and is_sure and not spec.workdir:
+            raise UsageError(
+                f"The description names {name}, which is not in {base}; if it is on the cluster, give workdir."
+            )
+        if path.exists() and (path.is_relative_to(base) or not spec.workdir):
+            paths.append(path)
+    origin = Path(os.path.commonpath([base, *paths]))
+    return origin, [path.relative_to(origin).as_posix() for path in dict.fromkeys(paths)]
+
+
+def _rebased(spec: JobSpec, origin: Path) -> list[str]:
+    paths = upload_map(spec).values()
+    return [path.relative_to(origin).as_posix() if path.is_relative_to(origin) else str(path) for path in paths]
+
+
+def _rerun(spec: JobSpec) -> dict[str, str]:
+    """`array` picks among a description's own jobs."""
+    if not spec.array:
+        return {}
+    return {"My.QdeckSkip": f"!{among('ProcId', spec.task_ids)}", "noop_job": "QdeckSkip", "skip_filechecks": "true"}
+
+
+def _checked(folder: str, spec: JobSpec) -> str:
+    """A job factory expands even plain macros in its folder, and 23.9 takes a last backslash for a slash."""
+    if re.search(r"\$\$\(|[\n\r]|[\\ ]$", folder) or (spec.throttle and re.search(r"\$\w*\(", folder)):
+        raise UsageError(f"workdir: HTCondor can't work in {folder!r}.")
+    return folder
+
+
+def _preview(submission: Submission, spec: JobSpec) -> str:
+    uploads = list(upload_map(spec))
+    parts = [f"cd {quote(submission.cwd)}", *([f"# Uploaded: {quote_all(uploads)}"] if uploads else [])]
+    parts += [
+        submission.preparation,
+        "condor_submit -terse -\n# with this on its standard input:",
+        submission.description,
+    ]
+    for name, text in submission.own_files.items():
+        shown = f"# The values of {', '.join(spec.secrets)}\n" if name == script.SECRETS else text
+        parts += [f"# {submission.own_folder}/{name} holds:", shown]
+    return "\n".join(parts)

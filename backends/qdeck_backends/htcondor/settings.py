@@ -1,0 +1,67 @@
+"""The lines of a submit description that follow from a job's keys."""
+
+import re
+from collections.abc import Mapping
+
+from qdeck_backends.htcondor import macros
+from qdeck_backends.htcondor.description import is_queue
+from qdeck_store.errors import UsageError
+from qdeck_store.spec import JobSpec, ShellSpec
+from qdeck_store.units import MIB
+
+# HTCondor's own allowed_execute_duration would only put the job on hold. A rerun keeps the last run's
+# JobCurrentStartExecutingDate until its input has arrived.
+_OVERDUE = (
+    "(QdeckTimeLimit > 0 && JobStatus == 2 && JobCurrentStartExecutingDate >= JobCurrentStartDate"
+    " && TransferringOutput =!= true && time() - JobCurrentStartExecutingDate > QdeckTimeLimit) =?= true"
+)
+
+
+def mebibytes(size: int) -> int:
+    return -(-size // MIB)
+
+
+def resources(spec: JobSpec | ShellSpec) -> dict[str, str]:
+    memory = spec.memory and mebibytes(spec.memory)
+    wanted = {"request_cpus": spec.slots, "request_memory": memory, "request_gpus": spec.gpus}
+    found = {key: str(value) for key, value in wanted.items() if value is not None}
+    return found | (time_limit(spec.time) if spec.time else {})
+
+
+def time_limit(seconds: int) -> dict[str, str]:
+    return {"My.QdeckTimeLimit": str(seconds), "periodic_remove": f"($(periodic_remove:false)) || {_OVERDUE}"}
+
+
+def accounting(account: str | None) -> dict[str, str]:
+    if account and not re.fullmatch(r"[\w.@-]+", account):
+        raise UsageError(f"account: {account!r} is not the name of an accounting group.")
+    return {"accounting_group": account} if account else {}
+
+
+def requested(spec: JobSpec, tag: str) -> dict[str, str]:
+    """What both a generated description and the user's own are told, over anything that they say."""
+    if spec.hold and spec.throttle:
+        raise UsageError("hold: a throttled array can't start held, as each of its jobs would need its own release.")
+    found = {"My.QdeckTag": macros.string("tag", tag), **resources(spec), **accounting(spec.account)}
+    if spec.name:
+        found |= {"batch_name": "", "My.JobBatchName": macros.string("name", spec.name)}
+    if spec.requirements:
+        found["requirements"] = macros.expression("requirements", spec.requirements)
+    if spec.throttle:
+        found["max_materialize"] = str(spec.throttle)
+    return found | ({"hold": "true"} if spec.hold else {})
+
+
+def directives(spec: JobSpec, reserved: frozenset[str] = frozenset()) -> list[str]:
+    found = [line.strip() for each in spec.directives for line in each.splitlines() if line.strip()]
+    for line in found:
+        name = re.match(r"([+\w.]+)\s*=", line)
+        if not name or is_queue(line) or line.endswith("\\"):
+            raise UsageError(f"directives: {line[:60]!r} is not one setting, like 'request_disk = 2G'.")
+        if re.sub(r"^\+", "my.", name[1].lower()) in reserved:
+            raise UsageError(f"directives: qdeck sets {name[1]} itself; submit a description file to set your own.")
+    return found
+
+
+def lines(settings: Mapping[str, str]) -> list[str]:
+    return [f"{key} = {value}".rstrip() for key, value in settings.items()]

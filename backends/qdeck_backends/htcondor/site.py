@@ -1,0 +1,42 @@
+"""The slow-changing set-up of the access point."""
+
+import re
+from typing import NamedTuple
+
+from qdeck_backends.htcondor.classads import condor
+from qdeck_backends.transport.base import Command, Transport
+from qdeck_store.errors import BadReply
+from qdeck_store.text import decode, one_line
+
+_SETTINGS = ("COLLECTOR_HOST", "HISTORY", "SCHEDD_HOST", "MAX_JOBS_PER_SUBMISSION", "ENABLE_SSH_TO_JOB")
+_SETTING = re.compile(r"^(\w+) = (\S.*)$", re.MULTILINE)
+
+
+class Site(NamedTuple):
+    version: str | None = None
+    collector: str | None = None
+    keeps_history: bool = True
+    most_jobs: int = 20_000
+    allows_shells: bool = True
+
+
+async def survey(transport: Transport) -> Site:
+    """Both programs read only local files."""
+    commands = [condor("condor_version"), condor("condor_config_val", "-verbose", *_SETTINGS)]
+    version, settings = await transport.run_all([Command(each.argv, scheduler=False) for each in commands])
+    return parse_site(decode(version.output("condor_version")), decode(settings.stdout))
+
+
+def parse_site(version: str, settings: str) -> Site:
+    if not (release := re.search(r"\$CondorVersion: (\d+\.\d+\S*)", version)):
+        raise BadReply(f"condor_version's reply is not recognised: {one_line(version, 80)}")
+    values = dict(_SETTING.findall(settings))
+    most = values.get("MAX_JOBS_PER_SUBMISSION", "")
+    return Site(
+        version=release[1],
+        collector=values.get("COLLECTOR_HOST"),
+        # A schedd on another host has settings of its own.
+        keeps_history="HISTORY" in values or "SCHEDD_HOST" in values,
+        most_jobs=min(int(most) if most.isdecimal() else Site().most_jobs, Site().most_jobs),
+        allows_shells=values.get("ENABLE_SSH_TO_JOB", "").lower() != "false",
+    )
