@@ -58,6 +58,7 @@ RESIZE_FIELDS = tuple(each for each in JOB_FIELDS if each.name in Resize.__datac
 
 _PROGRAM_KEYS = ("command", "script", "native")
 _TABLE_KEYS = ("env", "scratch", "options")
+_BUILT_INS = (".", "cd", "command", "eval", "exec", "exit", "export", "hash", "set", "type", "ulimit", "umask")
 
 
 class JobFile(NamedTuple):
@@ -108,6 +109,7 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 def build_spec(written: Mapping[str, Any], origin: Path, environ: Mapping[str, str] = os.environ) -> JobSpec:
     """Check a job's keys, reading the files and variables that they name."""
+    _refuse_misplaced(written, STAGING_FIELDS, "under [scratch]")
     values = parse_values(JOB_FIELDS, written)
     raw = {normal_key(key): value for key, value in written.items()}
     if isinstance(raw.get("array"), int):
@@ -160,7 +162,7 @@ def settle_shape(spec: JobSpec) -> JobSpec:
 def _command_line(line: str) -> tuple[str, ...]:
     """A command written as one string is a shell line."""
     plain = re.fullmatch(r" *[\w./+-]+(?: +[\w@%+=:,./-]+)* *", line)
-    return tuple(line.split()) if plain else ("sh", "-c", line)
+    return tuple(line.split()) if plain and line.split()[0] not in _BUILT_INS else ("sh", "-c", line)
 
 
 def _read_program(values: dict[str, Any], origin: Path) -> None:
@@ -198,11 +200,19 @@ def _env_value(name: str, value: object) -> str:
     return text
 
 
+def _refuse_misplaced(table: Mapping[str, Any], others: tuple[Field, ...], place: str) -> None:
+    for key in sorted(set(map(normal_key, table)) & {each.name for each in others}):
+        raise UsageError(f"{key} belongs {place}.")
+
+
 def _staging(table: Mapping[str, Any]) -> Staging:
+    _refuse_misplaced(table, JOB_FIELDS, "above the [scratch] line, which takes in every key after it")
     try:
         staging = Staging(**parse_values(STAGING_FIELDS, table))
     except UsageError as error:
         raise UsageError(f"[scratch] {error}") from None
+    if staging.checkpoint_every != Staging().checkpoint_every and not staging.checkpoint:
+        raise UsageError("[scratch] checkpoint_every: name the files to save, with checkpoint.")
     for key in ("copy_in", "copy_out", "checkpoint"):
         for path in getattr(staging, key):
             if not path or path.startswith(("/", "~/")) or ".." in path.split("/"):

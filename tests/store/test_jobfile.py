@@ -54,6 +54,7 @@ def test_a_spec_survives_the_store_without_its_secrets(tmp_path):
 def test_a_command_in_one_string_is_a_shell_line(tmp_path):
     assert build_spec({"command": "python train.py --lr=0.1"}, tmp_path).command == ("python", "train.py", "--lr=0.1")
     assert build_spec({"command": "a | b > $OUT"}, tmp_path).command == ("sh", "-c", "a | b > $OUT")
+    assert build_spec({"command": "exit 3"}, tmp_path).command == ("sh", "-c", "exit 3")
 
 
 def test_a_native_script_saved_on_windows(tmp_path):
@@ -81,6 +82,9 @@ def test_the_shape_is_completed(tmp_path, values, shape):
         ({"memroy": "1G"}, "did you mean 'memory'"),
         ({"scratch": {"copyout": []}}, "did you mean 'copy_out'"),
         ({"scratch": {"copy_out": "../x"}}, "inside the job's folder"),
+        ({"copy_out": "x"}, r"copy_out belongs under \[scratch]"),
+        ({"scratch": {"time": "1h"}}, "time belongs above"),
+        ({"scratch": {"checkpoint_every": "5m"}}, "checkpoint_every: name the files"),
         ({"memory": 4096}, "memory: .*needs a unit"),
         ({"array": 50}, '"1-50"'),
         ({"slots": 7, "nodes": 2, "per_node": 4}, "not nodes times per_node"),

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from qdeck_store.errors import Refused, UsageError
+from qdeck_store.errors import Refused, UsageError, suggestion
 from qdeck_store.insight.placement import Fit, rank_pools
 from qdeck_store.jobfile import JOB_FIELDS, STAGING_FIELDS, JobFile, read_job_file
 from qdeck_store.states import Cause
@@ -64,6 +64,9 @@ def submit(cluster: str | None, dry_run: bool, files: tuple[str, ...], as_json: 
     session = Session()
     name = session.cluster(cluster or job_file.cluster).name
     spec = job_file.spec_for(name, values)
+    for table in job_file.overrides.keys() - session.config.clusters.keys() if name not in job_file.overrides else ():
+        if (hint := suggestion(table, [name.lower()])) != ".":
+            warn(f"[clusters.{table}] is not used, as no cluster has that name{hint}")
     if dry_run:
         preview = session.client.preview(name, spec).removesuffix("\n")
         if as_json:
