@@ -64,6 +64,8 @@ class Reader:
             elif health == Health.OK and time.time() > fresh_until:
                 health, error = Health.STALE, OVERDUE
             read_only, is_default, poll_rate, request_rate, profile = rest
+            if not running:
+                poll_rate = request_rate = 0.0
             status = (
                 name,
                 scheduler,
@@ -117,7 +119,17 @@ class Reader:
 
     def find(self, ref: str) -> Job | None:
         """The newest job for `CLUSTER:ID`, or for a bare id that only one cluster has."""
-        cluster, colon, job_id = storable(ref).strip().partition(":")
+        ref = storable(ref).strip()
+        job = self._find(ref)
+        if job is None and ref.endswith(".0"):
+            # HTCondor prints a cluster of one job both as 12 and as 12.0.
+            whole = self._find(ref.removesuffix(".0"))
+            if whole and whole.tasks is None and self.cluster(whole.cluster).scheduler == "htcondor":
+                return whole
+        return job
+
+    def _find(self, ref: str) -> Job | None:
+        cluster, colon, job_id = ref.partition(":")
         if colon:
             job = next(self.select_jobs("id = ? AND cluster = ? ORDER BY uid DESC", (job_id, cluster)), None)
             if job is None:

@@ -72,6 +72,24 @@ async def test_a_certain_refusal_is_not_searched_for(rig, refusal):
     assert (submission_statuses(rig), rig.scheduler.calls["find"]) == (["refused"], 0)
 
 
+async def test_a_link_lost_between_the_steps_of_a_submit_or_kill_is_no_refusal(rig, monkeypatch):
+    def losing_the_link_after(step):
+        async def two_steps(*arguments):
+            rig.worker.link.meter.count_command()
+            await step(*arguments)
+            raise NotConnected("The link was lost before the job could be read back.")
+
+        return two_steps
+
+    backend = rig.worker.link.backend
+    for name in ("send", "kill"):
+        monkeypatch.setattr(backend, name, losing_the_link_after(getattr(backend, name)))
+    job = await submit(rig.worker, SPEC, ignore)
+    assert (job.id, submission_statuses(rig)) == ("100", ["accepted"])
+    assert await do(rig, "kill", 100) == [(0, "Killed.")]
+    assert rig.states() == [("100", "cancelled")]
+
+
 @pytest.mark.parametrize("state", [State.RUNNING, State.SUCCEEDED])
 async def test_a_poll_that_sees_the_job_before_the_reply_makes_no_second_row(rig, state):
     gate = rig.scheduler.gates["send"] = asyncio.Event()
@@ -98,10 +116,23 @@ async def test_a_kill_is_a_cancellation_however_the_scheduler_records_it(rig):
     assert rig.states() == [("1", "cancelled"), ("2", "cancelled")]
 
 
-async def test_a_job_that_ended_before_the_kill_keeps_its_outcome(rig):
+async def test_a_kill_whose_reply_was_lost_is_a_cancellation_only_if_it_arrived(rig):
+    rig.scheduler.put(Job("1", State.RUNNING, started_at=5), Job("2", State.RUNNING, started_at=5))
+    await rig.poll()
+    rig.scheduler.faults["kill"] = Unreachable("Timed out.")
+    assert await do(rig, "kill", 1) == [(0, "Killed.")]
+    rig.scheduler.obeys = False
+    assert await do(rig, "kill", 2) == [(3, "It may not be killed: Timed out.")]
+    rig.scheduler.finish("2", State.FAILED, signal=9)
+    await rig.poll()
+    assert rig.states() == [("1", "cancelled"), ("2", "failed")]
+
+
+@pytest.mark.parametrize("end", [{"exit_code": 3}, {"exit_code": 255}, {"exit_code": 134}, {"signal": 11}])
+async def test_a_job_that_ended_before_the_kill_keeps_its_outcome(rig, end):
     rig.scheduler.put(Job("1", State.RUNNING, started_at=5))
     await rig.poll()
-    rig.scheduler.finish("1", State.FAILED, exit_code=3)
+    rig.scheduler.finish("1", State.FAILED, ended_at=9, **end)
     assert await do(rig, "kill", 1) == [(1, "It had already left the queue (failed).")]
     assert rig.job(1).state == "failed"
 

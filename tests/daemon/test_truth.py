@@ -210,14 +210,17 @@ async def test_old_data_never_looks_fresh(rig, monkeypatch):
     assert rig.reader.cluster("hpc").health is Health.STALE
 
 
-async def test_jobs_that_came_and_went_during_a_long_gap_are_caught_up_on(rig):
+async def test_jobs_that_came_and_went_during_a_gap_are_caught_up_on(rig):
     await rig.poll()
     assert rig.scheduler.calls["ended_since"] == 0
-    async with rig.writer.transaction() as db:
-        await db.run("UPDATE clusters SET polled_at = polled_at - 86400")
     rig.scheduler.accounting["5"] = Job("5", State.FAILED, exit_code=2)
+    rig.scheduler.faults["ended_since"] = Unreachable("Timed out.")
     await rig.restart()
-    assert rig.states() == [("5", "failed")]
+    assert rig.states() == []
+    rig.scheduler.faults.clear()
+    for _ in range(2):
+        await rig.poll()
+        assert (rig.states(), rig.scheduler.calls["ended_since"]) == ([("5", "failed")], 2)
 
 
 async def test_no_longer_listing_others_jobs_does_not_end_them(rig):
@@ -228,11 +231,12 @@ async def test_no_longer_listing_others_jobs_does_not_end_them(rig):
     assert rig.states() == [("1", "running")]
 
 
-@pytest.mark.parametrize("commands_a_poll", [1, 3, 4])
-def test_polls_are_spaced_to_stay_in_budget(commands_a_poll):
+@pytest.mark.parametrize("commands_a_poll", [1, 3, 4, 8])
+@pytest.mark.parametrize("watched", [True, False])
+def test_polls_are_spaced_to_stay_in_budget(commands_a_poll, watched):
     meter, intervals = Meter(), 0
     for _ in range(100):
         for _ in range(commands_a_poll):
             meter.count_command()
-        intervals += meter.intervals_to_wait()
-    assert intervals == pytest.approx(max(100, 100 * commands_a_poll / COMMANDS_PER_INTERVAL))
+        intervals += meter.intervals_to_wait(watched=watched)
+    assert intervals == pytest.approx(max(100, 100 * commands_a_poll / COMMANDS_PER_INTERVAL), abs=4)

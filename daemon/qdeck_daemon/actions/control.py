@@ -8,6 +8,7 @@ from qdeck_backends.interface import Clears, Holds, Kills, Refusals
 from qdeck_backends.transport.base import Report
 from qdeck_daemon.actions.read_back import as_it_is_now, read_back, states_of
 from qdeck_daemon.fleet import Worker
+from qdeck_daemon.tracking.meter import as_one_request
 from qdeck_daemon.tracking.recording import chunks
 from qdeck_store.answers import ActionResult, Progress
 from qdeck_store.errors import NotConnected, QdeckError, Unreachable
@@ -73,18 +74,22 @@ async def act(worker: Worker, action: Action, jobs: Sequence[Job], report: Repor
 
 
 async def _act_on_batch(worker: Worker, action: Action, batch: Sequence[Job]) -> dict[int, ActionResult]:
-    doubt = "the scheduler doesn't show it yet"
+    doubt, answered = "the scheduler doesn't show it yet", True
     await _note_kill(worker, action, batch, time.time())
     try:
-        refusals: Refusals = await getattr(worker.link.backend, action.verb)(batch)
+        with as_one_request():
+            refusals: Refusals = await getattr(worker.link.backend, action.verb)(batch)
     except QdeckError as error:
-        await _note_kill(worker, action, batch, None)
         if not isinstance(error, Unreachable) or isinstance(error, NotConnected):
+            await _note_kill(worker, action, batch, None)
             raise
-        refusals, doubt = {}, str(error).rstrip(".")
+        refusals, doubt, answered = {}, str(error).rstrip("."), False
     refused = [job for job in batch if job.id in refusals]
     await _note_kill(worker, action, refused, None)
     seen = await read_back(worker, batch, lambda job: job.id in refusals or action.took_effect(job))
+    if not answered:
+        untouched = [job for job in batch if not action.took_effect(seen.get(job.uid, job))]
+        await _note_kill(worker, action, untouched, None)
     return {job.uid: _verdict(action, job, seen.get(job.uid), refusals.get(job.id), doubt) for job in batch}
 
 

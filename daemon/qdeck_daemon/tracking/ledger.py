@@ -82,7 +82,11 @@ class Ledger:
         """Enter jobs that came and went unseen."""
         async with self._writer.transaction() as db:
             live = self._live or set()
-            await self._record(db, (job for job in ended if job.state.is_final and job.id not in live))
+            unseen = []
+            for chunk in chunks([job for job in ended if job.state.is_final and job.id not in live]):
+                stored = await jobs.latest(db, self._cluster, [job.id for job in chunk])
+                unseen += [job for job in chunk if not reconcile.is_settled(stored.get(job.id), job)]
+            await self._record(db, unseen)
 
     async def settle(self, ids: Collection[str]) -> None:
         """Ask accounting, in one batch, about jobs that have left the queue."""

@@ -2,14 +2,34 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+
+from qdeck_store.errors import NotConnected, Unreachable
 
 # Set in the tasks that serve a user's request.
 on_request: ContextVar[bool] = ContextVar("on_request", default=False)
+_sent_at: ContextVar[list[float] | None] = ContextVar("sent_at", default=None)
 
 # With the default intervals: 6 a minute with a dashboard open, and 1.5 without.
 COMMANDS_PER_INTERVAL = 3
 _WINDOW = 600
+
+
+@contextmanager
+def as_one_request() -> Iterator[None]:
+    """NotConnected promises that nothing was sent, which a later step of the same submit or action can't."""
+    sent_at: list[float] = []
+    token = _sent_at.set(sent_at)
+    try:
+        yield
+    except NotConnected as error:
+        if sent_at:
+            raise Unreachable(str(error)) from error
+        raise
+    finally:
+        _sent_at.reset(token)
 
 
 class Meter:
@@ -20,16 +40,20 @@ class Meter:
 
     def count_request(self) -> None:
         """A call to a web service, which is counted but sets its own limits."""
-        self._times[on_request.get()].append(time.monotonic())
+        self._times[on_request.get()].append(now := time.monotonic())
+        if (sent_at := _sent_at.get()) is not None:
+            sent_at.append(now)
 
     def count_command(self) -> None:
         self.count_request()
         self._debt += not on_request.get()
 
-    def intervals_to_wait(self) -> float:
-        """Call once a poll: more than one if polls have lately cost more than their share."""
+    def intervals_to_wait(self, *, watched: bool) -> float:
+        """Call once a poll: up to three, if polls have lately cost more than their share."""
         self._debt = max(self._debt - COMMANDS_PER_INTERVAL, -COMMANDS_PER_INTERVAL)
-        extra = min(max(self._debt, 0), COMMANDS_PER_INTERVAL / 2)
+        # Someone who is watching pays in instalments.
+        due = max(COMMANDS_PER_INTERVAL / 2, self._debt / 3) if watched else self._debt
+        extra = max(0, min(due, self._debt, 2 * COMMANDS_PER_INTERVAL))
         self._debt -= extra
         return 1 + extra / COMMANDS_PER_INTERVAL
 

@@ -5,9 +5,9 @@ import logging
 import time
 from contextlib import suppress
 
-from qdeck_backends.interface import CatchesUp
 from qdeck_daemon.failures import as_qdeck_error
 from qdeck_daemon.tracking.capacity import record_capacity
+from qdeck_daemon.tracking.gaps import Gaps
 from qdeck_daemon.tracking.link import Link
 from qdeck_daemon.tracking.meter import on_request
 from qdeck_daemon.tracking.scratch import ScratchWatch
@@ -23,9 +23,6 @@ _LONGEST_BACKOFF = 600
 # Timers stand still while a laptop sleeps, so the wall clock is checked this often.
 _LONGEST_NAP = 15
 _SHORTEST_GAP = 0.1
-# Short gaps need no catching up: the queue still lists, or accounting is asked about, every job that was seen.
-_GAP_WORTH_CATCHING_UP = 240
-_CATCH_UP_REACH = 14 * 86400
 
 
 class Poller:
@@ -39,7 +36,7 @@ class Poller:
         self._intervals = 1.0
         self._failures = 0
         self._capacity_due = True
-        self._missed_since: float | None = None
+        self._gaps = Gaps(link)
         self._first_try = asyncio.Event()
         self.error: str | None = None
 
@@ -71,7 +68,7 @@ class Poller:
             except Exception as error:
                 await self._fail(as_qdeck_error(error, self._link.writer))
             self._tried_at = time.time()
-            self._intervals = self._link.meter.intervals_to_wait()
+            self._intervals = self._link.meter.intervals_to_wait(watched=self._link.hub.is_watched(self._link.name))
             self._first_try.set()
             for request in requests:
                 if not request.done():
@@ -108,6 +105,7 @@ class Poller:
             await self._narrow_to_own_jobs(db)
             gone = await link.ledger.record_listing(db, listing, as_history=self._polled_at is None)
             changed = await record_capacity(db, link.name, capacity, link.profile.default_queue) if capacity else []
+            await self._gaps.note(db, self._polled_at, now, after_failure=bool(self._failures))
             fresh_until = now + 3 * link.config.idle_poll + link.config.timeout
             await self._record_health(
                 db, Health.OK, link.ledger.accounting_error, polled_at=now, fresh_until=fresh_until
@@ -115,8 +113,6 @@ class Poller:
         link.notify("clusters", *changed)
         if self._failures:
             log.info("%s: answering again", link.name)
-        if self._polled_at and now - self._polled_at > max(_GAP_WORTH_CATCHING_UP, 2 * link.config.idle_poll):
-            self._missed_since = self._missed_since or max(self._polled_at, now - _CATCH_UP_REACH)
         self._polled_at = now
         link.login_needed = None
         await self._follow_up(gone)
@@ -132,12 +128,7 @@ class Poller:
                 await self._record_health(db, Health.OK, link.ledger.accounting_error)
             link.notify("clusters")
         await self._submissions.look_for_unanswered()
-        since, self._missed_since = self._missed_since, None
-        if since and isinstance(link.backend, CatchesUp):
-            try:
-                await link.ledger.catch_up(await link.backend.ended_since(since))
-            except QdeckError as error:
-                log.warning("%s: catching up: %s", link.name, error)
+        await self._gaps.catch_up()
 
     async def _narrow_to_own_jobs(self, db: Transaction) -> None:
         """Once `users` is changed to "me", others' jobs vanish from the listing without having ended."""

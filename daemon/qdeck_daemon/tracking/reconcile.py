@@ -13,6 +13,8 @@ _OF_A_RUN = ("started_at", "hosts", "cpu_time", "peak_memory")
 _OF_THE_MOMENT = ("reason", "native_state", "ended_at", "exit_code", "signal", "cause", "left_at")
 _VAGUE = (State.FINISHING, State.UNKNOWN, State.ENDED)
 _OF_ONE_TASK = ("hosts", "cpu_time", "peak_memory")
+# SIGKILL, SIGTERM, and the SIGUSR2 that may come as a warning.
+_SIGNALS_OF_A_KILL = (9, 15, 12)
 _SHARED_WITH_TASKS = ("queue", "slots", "nodes", "memory", "time_limit", "gpus", "priority", "native_state")
 
 
@@ -30,6 +32,13 @@ def is_same_job(old: Job, new: Job) -> bool:
     if born is None:
         return new.state.is_final or new.state in _VAGUE
     return born <= max(old.ended_at or 0, old.left_at or 0)
+
+
+def is_settled(old: Job | None, new: Job) -> bool:
+    """Whether this ending is stored already. It was judged with more at hand than a late report has."""
+    if old is None or not old.state.is_final or old.state is State.ENDED:
+        return False
+    return old.ended_at == new.ended_at and is_same_job(old, new)
 
 
 def _was_requeued(old: Job, new: Job) -> bool:
@@ -65,6 +74,11 @@ def _looks_killed(job: Job) -> bool:
     """Some schedulers record a kill as any other death by signal, or not at all."""
     if job.state is State.ENDED:
         return True
+    signal = job.signal or (job.exit_code - 128 if job.exit_code else None)
+    # End times are in whole seconds.
+    ended_first = job.ended_at and job.killed_at and job.ended_at + 1 < job.killed_at
+    if ended_first and signal not in (None, *_SIGNALS_OF_A_KILL):
+        return False
     by_signal = job.signal is not None or job.exit_code is None or job.exit_code > 128
     return job.state is State.FAILED and job.cause in (None, Cause.SIGNAL, Cause.EXIT_CODE) and by_signal
 
