@@ -23,6 +23,7 @@ OnProgress = Callable[[Progress], None]
 # Gives the user's answer, or None to give up.
 OnPrompt = Callable[[Prompt], str | None]
 
+_PATIENCE = 30
 _LOGIN_VARIABLES = ("SSH_AUTH_SOCK", "KRB5CCNAME", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY")
 
 
@@ -73,21 +74,22 @@ class Client:
 
     def status(self) -> dict[str, Any] | None:
         """None if the daemon isn't running."""
+        return self._ask_if_running("status")
+
+    def _ask_if_running(self, op: str) -> dict[str, Any] | None:
         try:
             with Connection(self.paths) as connection:
-                connection.request("status")
-                return dict(connection.receive()["result"])
+                connection.socket.settimeout(_PATIENCE)
+                connection.request(op)
+                return dict(connection.receive()["result"] or {})
         except (NotConnected, DaemonGone):
             return None
+        except TimeoutError:
+            raise QdeckError(f"The daemon runs but does not answer; its pid is in {self.paths.log}.") from None
 
     def stop(self) -> None:
-        try:
-            with Connection(self.paths) as connection:
-                connection.request("stop")
-                connection.receive()
-        except (NotConnected, DaemonGone):
-            pass
-        deadline = time.monotonic() + 30
+        self._ask_if_running("stop")
+        deadline = time.monotonic() + _PATIENCE
         while self.paths.daemon_is_running():
             if time.monotonic() > deadline:
                 raise QdeckError(f"The daemon has not stopped; see {self.paths.log}.")

@@ -3,10 +3,14 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qdeck_backends.testing.command import EXECUTABLE
 from qdeck_tui.log_text import clean_lines, without_colours
 
 
@@ -35,8 +39,19 @@ def test_logs_follow_tail_and_search(qdeck):
     assert qdeck.run("logs", "--stderr", ref).stdout == "oops\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the job finds its log through /proc")
+def test_a_huge_log_costs_only_what_is_read(qdeck):
+    script = 'echo first; truncate -s 5G "$(readlink /proc/$$/fd/1)"; printf "\\nlast\\n" >>/dev/stdout'
+    ref = qdeck.submit("local", "--", "sh", "-c", script)
+    qdeck.run("wait", ref)
+    tail = qdeck.run("logs", "-n", "10", ref)
+    assert (tail.stdout, "inside a line" in tail.stderr) == ("\nlast\n", True)
+    head = ["bash", "-c", '"$0" logs "$1" | head -1; echo "${PIPESTATUS[0]}"', EXECUTABLE, ref]
+    assert subprocess.run(head, env=qdeck.env, capture_output=True, text=True).stdout == "first\n141\n"
+
+
 def test_failures_are_grouped_and_rerun(qdeck):
-    script = 'case $QDECK_TASK_ID in 1) ;; 2) kill -SEGV $$ ;; *) echo "bad input" >&2; exit 3 ;; esac'
+    script = "case $QDECK_TASK_ID in 1) ;; 2) kill -SEGV $$ ;; *) echo MemoryError >&2; exit 3 ;; esac"
     ref = qdeck.submit("local", "--array", "1-4", "--", "sh", "-c", script)
     qdeck.run("wait", ref, status=1)
     answer = qdeck.json("why", ref)
@@ -45,16 +60,20 @@ def test_failures_are_grouped_and_rerun(qdeck):
         ("Exit code 3.", "3-4"),
         ("Killed by signal 11 (segmentation fault).", "2"),
     ]
-    assert qdeck.json("why", f"{ref}_3")["stderr"] == "bad input\n"
+    assert qdeck.json("why", f"{ref}_3")["stderr"] == "MemoryError\n"
+    assert qdeck.run("why", f"{ref}_4").stdout.startswith(
+        "Exit code 3. Its last words suggest that it ran out of memory"
+    )
 
 
 def test_history_works_offline_and_names_cannot_become_formulas(qdeck):
-    names = ["=HYPERLINK(1)", "@sum", "a;=1", "plain"]
+    names = ["=HYPERLINK(1)", "@sum", "a;=1", "plain€"]
     qdeck.run("wait", *(qdeck.submit("local", f"--name={name}", "--", "true") for name in names))
     qdeck.run("daemon", "stop")
+    qdeck.env["PYTHONIOENCODING"] = "ascii"
     exported = csv.DictReader(io.StringIO(qdeck.run("history", "--csv").stdout))
-    assert {row["name"] for row in exported} == {"'=HYPERLINK(1)", "'@sum", "a;'=1", "plain"}
-    assert [job["name"] for job in qdeck.json("history", "state:succeeded", "pla")] == ["plain"]
+    assert {row["name"] for row in exported} == {"'=HYPERLINK(1)", "'@sum", "a;'=1", "plain?"}
+    assert [job["name"] for job in qdeck.json("history", "state:succeeded", "pla")] == ["plain€"]
     qdeck.run("daemon", "status", status=1)
 
 

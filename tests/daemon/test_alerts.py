@@ -45,7 +45,10 @@ async def test_an_array_gives_one_start_and_one_end(rig):
         for task in wave:
             rig.scheduler.finish(task.id, State.FAILED, exit_code=1)
         raised += await alerts_after_a_poll(rig)
-    assert raised == [("started", "hpc:7 (sweep) started."), ("failed", "hpc:7 (sweep) failed: 1,000 failed.")]
+    assert raised == [
+        ("started", "hpc:7 (sweep) started."),
+        ("failed", "hpc:7 (sweep) failed: of 1,000 tasks, 1,000 failed."),
+    ]
 
 
 async def test_a_burst_is_one_digest_and_holds_back_the_next(rig):

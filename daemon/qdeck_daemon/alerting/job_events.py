@@ -80,7 +80,8 @@ def _summary(group: Sequence[Job], state: State, verb: str) -> str:
     job = group[0]
     detail = None
     if job.tasks and sum(job.tasks.values()) > 1 and state.is_final:
-        detail = ", ".join(f"{count:,} {name}" for name, count in job.tasks.items()) + "."
+        counts = ", ".join(f"{count:,} {name}" for name, count in job.tasks.items())
+        detail = f"of {sum(job.tasks.values()):,} tasks, {counts}."
     elif job.state is state and state in (State.FAILED, State.ERROR):
         detail = failure_sentence(job) if state is State.FAILED else job.reason
     return f"{label(job)} {verb}{': ' + one_line(detail) if detail else '.'}"

@@ -1,5 +1,6 @@
 """Why a job failed, in plain words."""
 
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ _SIGNALS = {1: "hang-up", 2: "interrupt", 4: "illegal instruction", 6: "abort", 
 _SIGNALS |= {9: "kill", 11: "segmentation fault", 13: "broken pipe", 15: "terminate", 24: "CPU time limit"}
 _EXIT_CODES = {126: "the program can't be run", 127: "command not found"}
 _LONGEST_LIST = 200
+# As Python and Java, C++, R and libc, and Rust put it.
+_ALLOCATION_FAILED = re.compile(r"MemoryError|std::bad_alloc|[Cc]annot allocate|memory allocation of \d+ bytes failed")
 
 
 class FailureGroup(NamedTuple):
@@ -44,6 +47,14 @@ def failure_sentence(job: Job) -> str:
         meaning = _EXIT_CODES.get(job.exit_code) or _SIGNALS.get(job.exit_code - 128)
         return f"Exit code {job.exit_code}{_aside(meaning)}."
     return job.reason or "The scheduler gives no cause."
+
+
+def memory_hint(job: Job, stderr: str) -> str | None:
+    """Under a limit on address space an allocation just fails, and the scheduler sees an ordinary exit."""
+    if job.cause is Cause.OUT_OF_MEMORY or not _ALLOCATION_FAILED.search(stderr):
+        return None
+    asked = f"; it asked for {format_size(job.memory)}" if job.memory else ""
+    return f"Its last words suggest that it ran out of memory{asked}."
 
 
 def failure_groups(reader: Reader, array: Job) -> list[FailureGroup]:

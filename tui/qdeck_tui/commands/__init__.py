@@ -1,6 +1,7 @@
 """The `qdeck` command. Each subcommand's module is imported only when it runs."""
 
 import gc
+import io
 import os
 import sqlite3
 import sys
@@ -47,6 +48,10 @@ _MODULES = {name: module for section in _SECTIONS.values() for name, module in s
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
+class _PipeClosed(Exception):
+    pass
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -58,6 +63,13 @@ class _Commands(click.Group):
             raise click.UsageError(f"There is no command {cmd_name!r}{suggestion(cmd_name, _MODULES)}", ctx)
         command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name.replace("-", "_"))
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # click would turn it into status 1, which means "failed".
+            raise _PipeClosed from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():
@@ -94,6 +106,9 @@ def qdeck(context: click.Context) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The locale may lack a letter in a job's name.
+        sys.stdout.reconfigure(errors="replace")
     try:
         status = qdeck.main(prog_name="qdeck", standalone_mode=False)
         sys.stdout.flush()
@@ -112,7 +127,12 @@ def main() -> None:
         status = StoreError.exit_status
     except (click.Abort, KeyboardInterrupt):
         status = _INTERRUPTED
-    except BrokenPipeError:
+    except (BrokenPipeError, _PipeClosed):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = _PIPE_CLOSED
+    except OSError as error:
+        # Such as a full disk behind stdout, where flushing it at exit would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        warn(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        status = QdeckError.exit_status
     sys.exit(status if isinstance(status, int) else 0)

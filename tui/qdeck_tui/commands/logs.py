@@ -14,7 +14,7 @@ from qdeck_store.errors import Refused, Unreachable, UsageError
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.text import printable
-from qdeck_store.units import MIB
+from qdeck_store.units import MIB, format_size
 from qdeck_tui.commands.options import json_option, ref_argument
 from qdeck_tui.commands.output import ProgressBar, print_json, say, warn
 from qdeck_tui.commands.session import Session
@@ -22,6 +22,8 @@ from qdeck_tui.log_text import clean_lines, without_colours
 
 _QUICKEST_FOLLOW, _SLOWEST_FOLLOW = 0.5, 5.0
 _TAIL_BLOCK = 1 << 16
+# Looking back stops here, as a log may be gigabytes of one progress bar.
+_LONGEST_TAIL_LINE = 4 * MIB
 
 
 @click.command()
@@ -118,8 +120,13 @@ class _Log:
         if lines == 0:
             return chunk.size
         data = chunk.data.removesuffix(b"\n")
+        unbroken = 0
         while (found := data.count(b"\n")) < lines and chunk.offset > 0:
             lines -= found
+            unbroken = 0 if found else unbroken + len(data)
+            if unbroken > _LONGEST_TAIL_LINE:
+                warn(f"Starting inside a line that is longer than {format_size(_LONGEST_TAIL_LINE)}.")
+                return chunk.offset + unbroken - _TAIL_BLOCK
             start = max(0, chunk.offset - MIB)
             chunk = self._range(start, chunk.offset - start)
             data = chunk.data

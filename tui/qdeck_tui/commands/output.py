@@ -26,7 +26,7 @@ _WIDEST_CELL = 48
 
 
 def say(text: str) -> None:
-    _write(printable_lines(text) + "\n")
+    sys.stdout.write(printable_lines(text) + "\n")
 
 
 def warn(text: str) -> None:
@@ -67,7 +67,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, em
                 click.style(cell, fg=_COLOURS.get(cell.partition(" ")[0])) if heading in _COLOURED_COLUMNS else cell
                 for cell, heading in zip(padded, headings, strict=True)
             ]
-        _write("  ".join(padded) + "\n")
+        sys.stdout.write("  ".join(padded) + "\n")
 
 
 def confirm(question: str, *, yes: bool) -> None:
@@ -120,13 +120,6 @@ class ProgressBar:
     def __exit__(self, *_: object) -> None:
         if self._shown:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-def _write(text: str) -> None:
-    try:
-        sys.stdout.write(text)
-    except UnicodeEncodeError:
-        sys.stdout.write(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
 def _cut(text: str, width: int) -> str:

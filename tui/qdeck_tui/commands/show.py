@@ -6,8 +6,9 @@ from contextlib import suppress
 
 import click
 
-from qdeck_store.errors import QdeckError, Refused
-from qdeck_store.insight.failures import failure_groups, failure_sentence
+from qdeck_store.answers import Explanation
+from qdeck_store.errors import QdeckError, Refused, Unreachable
+from qdeck_store.insight.failures import failure_groups, failure_sentence, memory_hint
 from qdeck_store.insight.sizing import hungriest_task, longest_run, sizing
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
@@ -93,8 +94,9 @@ def why(ref: str, as_json: bool) -> None:
     answer |= {"details": [], "expected_start": None, "impossible": False, "cause": job.cause}
     answer |= {"failures": [], "stderr": None}
     expected_start = None
-    if states & WAITING and session.cluster(job.cluster).profile.can(Ability.EXPLAIN):
-        explanation = session.client.explain(job.uid)
+    if not job.state.is_final:
+        session.listed(job.cluster)
+    if states & WAITING and (explanation := _explanation(session, job)):
         expected_start = explanation.expected_start
         answer |= explanation._asdict() | {"expected_start": iso(expected_start)}
     if State.FAILED in states:
@@ -104,7 +106,7 @@ def why(ref: str, as_json: bool) -> None:
         return
     say(printable(answer["summary"]))
     if answer["impossible"]:
-        say("No node can ever satisfy this request; change it with `qdeck resize`.")
+        say(f"Change the request with `qdeck resize {job.ref}`, or it will wait for ever.")
     if expected_start:
         say(f"It is expected to start at {cells.local_time(expected_start)}.")
     for detail in answer["details"]:
@@ -117,6 +119,19 @@ def why(ref: str, as_json: bool) -> None:
         say(f"\n`qdeck restart --failed {job.ref}` runs them again.")
 
 
+def _explanation(session: Session, job: Job) -> Explanation | None:
+    """None where the stored reason is all that there is."""
+    if not session.cluster(job.cluster).profile.can(Ability.EXPLAIN):
+        return None
+    try:
+        return session.client.explain(job.uid)
+    except Unreachable as error:
+        if not job.reason:
+            raise
+        warn(f"This is the reason from the last poll, as {job.cluster} can't be asked: {error}")
+        return None
+
+
 def _failure(session: Session, job: Job) -> Record:
     groups = failure_groups(session.reader, job)
     answer: Record = {"summary": failure_sentence(job), "failures": [group._asdict() for group in groups]}
@@ -126,6 +141,8 @@ def _failure(session: Session, job: Job) -> Record:
         chunk = session.client.read_log(job.uid, "stderr", -_STDERR_BYTES, _STDERR_BYTES)
         lines = [line for batch in clean_lines([chunk.data], keep_colours=False) for line in batch]
         answer["stderr"] = "".join(lines[-_STDERR_LINES:])
+        if hint := memory_hint(job, answer["stderr"]):
+            answer["summary"] += f" {hint}"
     return answer
 
 
