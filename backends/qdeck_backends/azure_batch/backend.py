@@ -115,8 +115,12 @@ class AzureBatchBackend(Backend):
         return await submit.send(await self._account.service(), plan.payload, plan.spec.hold)
 
     async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
-        found = await self._listing.named(await self._account.service(), [receipt] if receipt else [])
-        return [job for records in found for job in records if job.tag == tag]
+        service = await self._account.service()
+        for records in await self._listing.named(service, [receipt] if receipt else []):
+            if records[0].tag == tag:
+                await submit.finish_interrupted(service, records)
+                return records
+        return []
 
     async def kill(self, jobs: Sequence[Job]) -> Refusals:
         return await actions.apply(partial(actions.kill, self._account), await self._account.service(), jobs)

@@ -104,7 +104,7 @@ def _packages(names: Sequence[str], settings: Settings) -> list[Json]:
 def _start_task(values: Mapping[str, Any], image: Image) -> Json | None:
     scripts = {key: values[key] for key in ("start_task", "check") if values.get(key, "").strip()}
     if image.is_windows:
-        lines = [line.strip() for script in scripts.values() for line in script.splitlines() if line.strip()]
+        lines = [step for script in scripts.values() for step in windows.steps_of(script)]
         task: Json = {"commandLine": windows.command_line(lines, "start_task")} if lines else {}
     else:
         steps = [PUBLISH_HOST_KEYS] if values.get("ssh_from") else []

@@ -33,6 +33,7 @@ SUBMIT_OPTIONS = (
     Field("retries", Kind.COUNT, help="How often Batch runs a task again after it fails."),
     Field("mpiexec", help="On Linux, the launcher and its options, in place of mpiexec -n N -host LIST."),
 )
+_LINUX_KEYS = {"script", "native", "scratch", "shards", "mpiexec"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,9 @@ def _shape(spec: JobSpec, pool: PoolView) -> Shape:
     elif (spec.nodes or 1) > 1:
         raise UsageError('nodes: on Azure Batch a job spans nodes only with parallel = "mpi" or "shards".')
     cores, required = sizes.cores_and_memory(pool.json.get("vmSize", ""))[0], slots
+    if instances and cores and slots // instances > cores:
+        asked = f"{slots // instances} on each node"
+        raise UsageError(f"slots: the job asks for {asked}, and the nodes of pool {pool.id} have {cores} cores.")
     # With one slot a node, a task has the whole node and so all its cores.
     if instances or (pool.slots_per_node == 1 and slots <= (cores or slots)):
         required = 1
@@ -139,11 +143,11 @@ def _as_script(spec: JobSpec) -> JobSpec:
 
 
 def _windows_line(spec: JobSpec, shape: Shape, pool: PoolView, folder: str | None) -> str:
-    for key in sorted(
-        spec.keys_in_use() & {"script", "native", "scratch", "shards"} | spec.options.keys() & {"mpiexec"}
-    ):
+    for key in sorted(_LINUX_KEYS & {*spec.keys_in_use(), *spec.options}):
         advice = "; upload the file and name it in command" if key in ("script", "native") else ""
         raise UsageError(f"{key}: this needs a Linux pool, and {pool.id} runs Windows{advice}.")
+    if spec.command[:2] == ("sh", "-c"):
+        raise UsageError(f"command: pool {pool.id} runs Windows, which has no sh; write it as a list of words.")
     steps = [windows.change_folder(pool.share_mount or "", folder)] if folder else []
     ranks = f"-c {shape.per_node}" if shape.instances else f"-n {shape.slots}"
     steps.append(windows.command(spec.command, ranks if spec.parallel is Parallel.MPI else None))

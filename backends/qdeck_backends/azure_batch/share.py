@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import aiohttp
 from azure.core.exceptions import AzureError, HttpResponseError, ResourceExistsError
@@ -17,9 +17,6 @@ from qdeck_store.errors import Refused, Unreachable
 from qdeck_store.records import Scratch
 from qdeck_store.text import one_line
 from qdeck_store.units import GIB, MIB
-
-if TYPE_CHECKING:
-    pass
 
 # The most that one request may write.
 PIECE = 4 * MIB

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import suppress
 
 from qdeck_backends.azure_batch import jobs, wire
 from qdeck_backends.azure_batch.jobs import MAIN_TASK, Head, Notes, task_names
@@ -14,6 +15,7 @@ from qdeck_store.records import Job
 
 TASKS_PER_REQUEST = 100
 _MAX_REQUEST_BYTES = 900_000
+_ENDS_WITH_TASKS: wire.Json = {"onAllTasksComplete": "terminatejob"}
 
 
 async def send(service: Service, requests: Requests, hold: bool) -> list[Job]:
@@ -32,7 +34,7 @@ async def send(service: Service, requests: Requests, hold: bool) -> list[Job]:
         else:
             # An empty job counts as complete, so this can be set only now.
             notes = requests.notes._replace(rejected=_by_reason(rejected))
-            ending = {"onAllTasksComplete": "terminatejob", "metadata": notes.entry()}
+            ending = _ENDS_WITH_TASKS | {"metadata": notes.entry()}
             await service.request("PATCH", path, ending, repeatable=True)
             state = {"state": "disabled" if hold else "active", "creationTime": wire.format_time(service.now())}
             return _as_sent(Head.of(requests.job | ending | state), requests, [n for n in names if n not in rejected])
@@ -40,6 +42,14 @@ async def send(service: Service, requests: Requests, hold: bool) -> list[Job]:
         raise Unreachable(f"The job was made, but not all its tasks: {error}") from None
     which = "the job's task" if names == [MAIN_TASK] else "every task"
     raise Refused(f"Azure Batch rejected {which}: {rejected[names[0]]}.")
+
+
+async def finish_interrupted(service: Service, records: list[Job]) -> None:
+    """Of a submit that added every task, the last step. Without it the job stays active, and counts against a quota."""
+    job, *tasks = records
+    if job.native_state in ("active", "disabled") and tasks and all(task.native_state != "absent" for task in tasks):
+        with suppress(Declined):
+            await service.request("PATCH", wire.path("jobs", job.id), _ENDS_WITH_TASKS, repeatable=True)
 
 
 def _as_sent(head: Head, requests: Requests, added: list[str]) -> list[Job]:

@@ -14,6 +14,8 @@ _SPECIAL = re.compile(r'([()%!^"<>&|])')
 # Variables are expanded before carets are read, so it takes a caret after the % to spoil a name like %PATH:a=b%.
 _SHIELDED = re.compile(rf"{_SPECIAL.pattern}|(?<=%).")
 _PROGRAM = re.compile(r'(?:[^%"\x00-\x1f]|%[\w#.-]+%)+')
+_COMMENT = re.compile(r"@?rem(?:\s|$)|::", re.IGNORECASE)
+_COMPOUND = re.compile(r"^@?(?:if|for)\s|(?<![>^])&|\|\|", re.IGNORECASE)
 
 
 def quote_arguments(words: Sequence[str]) -> str:
@@ -43,6 +45,12 @@ def change_folder(drive: str, folder: str) -> str:
     if "%" in folder:
         raise UsageError("workdir: on a Windows pool it can't hold a %.")
     return 'cd /d "{}:\\{}"'.format(drive, folder.replace("/", "\\"))
+
+
+def steps_of(script: str) -> list[str]:
+    """A script's lines as steps. Joined by &&, a bare `rem`, `if` or `||` would swallow all the lines after it."""
+    lines = [line for line in map(str.strip, script.splitlines()) if line and not _COMMENT.match(line)]
+    return [f"({line})" if _COMPOUND.search(re.sub(r'"[^"]*"', "", line)) else line for line in lines]
 
 
 def command_line(steps: Sequence[str], key: str) -> str:

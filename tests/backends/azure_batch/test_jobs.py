@@ -3,6 +3,7 @@
 import pytest
 
 from qdeck_backends.azure_batch import jobs
+from qdeck_backends.azure_batch.service import ATTEMPTS
 from qdeck_store.errors import Refused, Unreachable, UsageError
 from qdeck_store.spec import Resize
 from tests.support.waiting import eventually
@@ -71,6 +72,16 @@ async def test_a_submit_that_breaks_off_is_found_and_never_passes_for_whole(clou
     assert (await cloud.listing())[job.id].state == "pending"
     monkeypatch.setattr(jobs, "ADDING_TIME", -60)
     assert (await cloud.listing())[f"{job.id}/3"].state == "error"
+
+
+async def test_a_submit_that_lacks_only_its_last_step_is_finished_when_found(cloud, service):
+    plan = await cloud.plan("true")
+    receipt = await cloud.backend.stage(plan, print)
+    service.fail("ServerBusy", method="PATCH", times=ATTEMPTS)
+    with pytest.raises(Unreachable, match="The job was made"):
+        await cloud.backend.send(plan, receipt)
+    job, _ = await cloud.backend.find(plan.tag, receipt, 0)
+    await eventually(lambda: service.account.job(job.id).state == "completed")
 
 
 async def test_the_job_quota_is_a_plain_refusal(cloud, service):
@@ -158,6 +169,8 @@ async def test_a_secret_reaches_the_job_but_no_command_line_or_preview(cloud, se
         ({"parallel": "mpi", "slots": 2, "queue": "crowded"}, "parallel: .*slots_per_node = 1, and crowded has 2"),
         ({"slots": 5}, "slots: .*slots_per_node = 4"),
         ({"nodes": 2}, "nodes: .*mpi"),
+        ({"parallel": "mpi", "nodes": 2, "slots": 8}, "slots: .*4 on each node.* 2 cores"),
+        ({"options": {"mpiexec": "mpirun"}}, "mpiexec: .*mpi"),
         ({"memory": "9G"}, "memory: .*8G each"),
         ({"workdir": "../up"}, "workdir"),
         ({"queue": "crowded", "upload": "x"}, "upload: .*crowded doesn't mount"),

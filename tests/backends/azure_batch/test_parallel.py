@@ -89,6 +89,7 @@ async def test_ms_mpi_is_started_on_every_windows_node(cloud):
         (["app", "two\nlines"], {}, "command: .*line break"),
         (["app", "x" * 9000], {}, "command: .*8,191"),
         (["run.bat", "a&b"], {}, "command: a batch file"),
+        (["sh", "-c", "app >out"], {}, "command: .*list of words"),
         (["app"], {"scratch": {"copy_out": ["x"]}}, "scratch: .*Linux"),
     ],
 )

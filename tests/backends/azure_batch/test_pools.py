@@ -62,6 +62,13 @@ async def test_quotas_show_their_cause(cloud, service):
         await cloud.operate("create", "second")
 
 
+async def test_no_line_of_a_windows_start_task_can_skip_the_check(cloud, service):
+    lines = ["REM set-up", ":: more", "if exist a del a", "fetch || retry", 'setup "a || b" 2>&1', "remove it"]
+    await cloud.operate("create", "work", image="windows", start_task=lines, check="check")
+    steps = '(if exist a del a) && (fetch || retry) && setup "a || b" 2>&1 && remove it && check'
+    assert service.account.pool("work").view["startTask"]["commandLine"].endswith(f'/c "{steps}"')
+
+
 async def test_a_failed_start_task_shows_its_output_which_is_fetched_once(cloud, service):
     await cloud.operate("create", "work", nodes=2, start_task="echo 'no licence for \"$x\"' >&2\nexit 7")
     pool = await cloud.settled("work")
