@@ -13,11 +13,11 @@ from qdeck_backends.gridengine.logs import Outputs, path_of_directive
 from qdeck_backends.gridengine.request import job_name, request
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.gridengine.tasks import Array, as_task, labels, plan_array, task_numbers
-from qdeck_backends.jobscript import job_body, quote, safe_name, to_bytes
+from qdeck_backends.jobscript import job_body, quote, refuse_for_native, safe_name, to_bytes
 from qdeck_backends.transport.base import Account
 from qdeck_store.errors import UsageError
 from qdeck_store.records import Job
-from qdeck_store.spec import JobSpec, Parallel
+from qdeck_store.spec import JobSpec
 from qdeck_store.states import State
 
 _REPLY = re.compile(r"^(\d+)(?:\.(\d+-\d+:\d+)|\.\D*)?$", re.MULTILINE)
@@ -142,9 +142,7 @@ def _refuse_misfits(spec: JobSpec, written: Directives, folder: str) -> None:
         if "-t" in written.options:
             raise UsageError("directives: ask for tasks with the key array, not with -t.")
         return
-    for key, used in (("scratch", spec.scratch), ("parallel", spec.parallel is Parallel.SHARDS)):
-        if used:
-            raise UsageError(f"{key}: a qsub script runs as it is written; give it as `script` to use this key.")
+    refuse_for_native(spec, "a qsub script")
     if _AWKWARD_FOLDER.search(folder):
         raise UsageError(f"workdir: Grid Engine can't start a qsub script in {folder!r}; use plain ASCII without $.")
 

@@ -1,7 +1,7 @@
 """The POSIX sh that runs a job on any scheduler, and what schedulers with a file system share."""
 
 from qdeck_backends.jobscript.backend import FolderBackend
-from qdeck_backends.jobscript.body import job_body
+from qdeck_backends.jobscript.body import job_body, refuse_for_native
 from qdeck_backends.jobscript.command import MPIEXEC_OPTION
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.folders import (
@@ -29,6 +29,7 @@ __all__ = [
     "path_word",
     "quote",
     "quote_all",
+    "refuse_for_native",
     "safe_name",
     "scratch_root",
     "to_bytes",

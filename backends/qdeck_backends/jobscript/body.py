@@ -32,9 +32,19 @@ def job_body(
     return _text(lines + (_supervised(spec, dialect, tag, scratch, False) if spec.scratch else _plain(spec, dialect)))
 
 
+def refuse_for_native(spec: JobSpec, kind: str) -> None:
+    """Refuses the keys that only `job_body` carries out, for a script that the scheduler runs itself."""
+    launcher = spec.options.get(command.MPIEXEC_OPTION.name)
+    for key, used in (("scratch", spec.scratch), ("parallel", spec.parallel is Parallel.SHARDS), ("mpiexec", launcher)):
+        if used:
+            raise UsageError(f"{key}: {kind} runs as it is written; give it as `script` to use this key.")
+
+
 def _check(spec: JobSpec, dialect: Dialect) -> None:
     if spec.parallel is Parallel.MPI and dialect.mpi is None:
         raise UsageError("parallel: this cluster can't run mpi jobs.")
+    if spec.options.get(command.MPIEXEC_OPTION.name) and spec.parallel is not Parallel.MPI:
+        raise UsageError('mpiexec: only a job with parallel = "mpi" has a launcher.')
     if spec.parallel is Parallel.SHARDS and dialect.on_host is None and dialect.shard is None:
         raise UsageError("parallel: this cluster can't run shards.")
     if (spec.ports or 0) > MAX_PORTS:
@@ -106,6 +116,7 @@ def _events(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> lis
         limit if heeds_limit else "qdeck_limit=",
         f'qdeck_store="$QDECK_FOLDER/{staging.store_name(spec)}{per_shard}"',
         function("qdeck_requeue", (heeds_limit and dialect.requeue) or ":"),
+        function("qdeck_ends_at", (heeds_limit and dialect.ends_at) or ":"),
         function("qdeck_before_exit", (not is_launched and dialect.before_exit) or ":"),
         library("events"),
     ]

@@ -28,7 +28,9 @@ class Dialect:
     time_limit: str = ""
     # Sent `warning_lead` seconds before the time limit. Left out, the script times itself.
     warning_signals: tuple[str, ...] = ()
-    # Whether those also announce a suspension, so that one far from the limit only saves a checkpoint.
+    # A command that prints when the job's time is up, in Unix seconds. It is run on a warning that comes unexpectedly.
+    ends_at: str | None = None
+    # Whether the warning signals also announce a suspension, so that one far from the limit only saves a checkpoint.
     warns_of_suspension: bool = False
     # Whether a job that has cleaned up waits to be ended at its limit. If not, it exits with 124 at once.
     awaits_limit: bool = True

@@ -51,6 +51,12 @@ def amend(script: str, drop: Collection[str] = (), add: Sequence[str] = ()) -> s
     return "\n".join([*lines[:end], *map(_directive, add), *lines[end:]])
 
 
+def with_first_command(script: str, command: str) -> str:
+    lines = script.split("\n")
+    lines.insert(_header_end(lines), command)
+    return "\n".join(lines)
+
+
 def _directive(text: str) -> str:
     options = text.strip().removeprefix(_PREFIX).strip()
     if not options.startswith("-") or re.search(r"[\r\n]", options):

@@ -14,10 +14,12 @@ _DIALECT = Dialect(
         ' --nodelist="$qdeck_host"'
     ),
     # A start time that is still ahead when the job has stopped takes the place of Slurm's two-minute delay.
+    # One task of an array has the array's own number as SLURM_JOB_ID, and that would requeue them all.
     requeue=(
-        'trap \'\' TERM\nscontrol requeue "$SLURM_JOB_ID" && scontrol update JobId="$SLURM_JOB_ID" StartTime=now+5'
+        'trap \'\' TERM\nscontrol requeue "$qdeck_slurm_id" && scontrol update JobId="$qdeck_slurm_id" StartTime=now+5'
     ),
     warning_signals=("USR1",),
+    ends_at='SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$qdeck_slurm_id" --format=%e',
 )
 
 PLAIN_ID = "qdeck_slurm_id=$SLURM_JOB_ID\n"

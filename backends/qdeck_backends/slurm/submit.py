@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from qdeck_backends.interface import Plan
-from qdeck_backends.jobscript import quote, to_bytes
+from qdeck_backends.jobscript import quote, refuse_for_native, to_bytes
 from qdeck_backends.slurm import jobs
 from qdeck_backends.slurm.accounting import Accounting
 from qdeck_backends.slurm.actions import got_no_answer
-from qdeck_backends.slurm.directives import amend, read_directives
+from qdeck_backends.slurm.directives import amend, read_directives, with_first_command
 from qdeck_backends.slurm.options import log_options, overridden, sbatch_options
 from qdeck_backends.slurm.script import preamble
 from qdeck_backends.transport.base import Command, CommandFailed, Result, Transport
@@ -40,6 +40,7 @@ _UNSUPPORTED = {
     "test-only": "use --dry-run instead",
     "wrap": "give qdeck the command instead",
 }
+_BOURNE_SHELL = re.compile(r"#! *\S*/(?:env +)?(?:ba|da|k|z)?sh\s")
 _JOB_ID = re.compile(r"^(?:(?:sbatch: )?submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?$", re.I | re.M | re.A)
 
 
@@ -54,6 +55,8 @@ class Submission(NamedTuple):
 
 def plan(spec: JobSpec, tag: str, folder: str, body: str, config: ClusterConfig) -> Plan:
     """`body` runs the command; a native script has none."""
+    if spec.native is not None:
+        refuse_for_native(spec, "an sbatch script")
     script = amend("#!/bin/sh" if spec.native is None else spec.native, add=spec.directives)
     own = read_directives(script)
     for name in own.keys() & _UNSUPPORTED.keys():
@@ -63,6 +66,8 @@ def plan(spec: JobSpec, tag: str, folder: str, body: str, config: ClusterConfig)
     is_array = "array" in options or "array" in own
     if spec.native is None:
         script += f"\n{preamble(is_array)}{body}"
+    elif spec.array and _BOURNE_SHELL.match(script):
+        script = with_first_command(script, "export QDECK_TASK_ID=$SLURM_ARRAY_TASK_ID")
     if spec.workdir or "chdir" not in own:
         options |= {"chdir": folder} | log_options(spec, own, folder, is_array)
     # Sites give meaning to comments. Where the job has one, the tag goes in the script's file name instead.

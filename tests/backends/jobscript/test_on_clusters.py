@@ -57,27 +57,41 @@ def cluster(request, qdeck, bed):
     return Cluster(request.param, qdeck, bed)
 
 
-def test_a_job_stopped_at_its_time_limit_resumes_from_its_checkpoint(cluster):
-    """Both ways at once, since Slurm's shortest limit is a minute: by resubmitting itself, and by a restart."""
-    time, last, primes = ("1m", 62, 18) if cluster.name == "slurm" else ("30s", 32, 11)
+def test_jobs_stopped_at_their_time_limits_resume_from_their_checkpoints(cluster):
+    """Every way at once, since Slurm's shortest limit is a minute."""
+    is_slurm = cluster.name == "slurm"
+    time, directive, last, primes = ("1m", "--time=1", 62, 18) if is_slurm else ("24s", "-l h_rt=24", 25, 9)
     by_itself = cluster.example("primes")
     by_hand = by_itself.with_name("once.toml")
-    by_hand.write_text(by_itself.read_text().replace("resubmit = 3", ""))
-    options = ("--time", time, "--env", f"LAST={last}")
-    (first, first_folder), (second, second_folder) = (cluster.submit(job, *options) for job in (by_itself, by_hand))
-    wait_until(lambda: cluster.scratch_of(second), what="a folder on scratch")
+    # This one's limit is in a directive, so that its script can't know it in advance.
+    text = by_itself.read_text().replace("resubmit = 3", "").replace('time = "1m"', f'directives = ["{directive}"]')
+    by_hand.write_text(text)
+    stopped, stopped_folder = cluster.submit(by_hand, "--env", f"LAST={last}")
+    resubmitted, resubmitted_folder = cluster.submit(by_itself, "--time", time, "--env", f"LAST={last}")
+    again = {"time": "20s", "scratch": {"checkpoint": ["state"], "resubmit": 1}}
+    line = '[ -e state ] && exec echo "$QDECK_SHARD was $(cat state)"; echo $QDECK_SHARD >state; exec sleep 600'
+    shards, _ = cluster.submit(again | {"command": line, "parallel": "shards", "nodes": 2})
+    line = 'echo $QDECK_TASK_ID >>"$QDECK_FOLDER/runs"; [ $QDECK_TASK_ID = 1 -o -e state ] || { : >state; sleep 600; }'
+    array, array_folder = cluster.submit(again | {"command": line, "array": "1-2"})
+    wait_until(lambda: cluster.scratch_of(stopped), what="a folder on scratch")
 
-    assert cluster.finish(second, "failed")["cause"] == "time-limit"
-    assert cluster.scratch_of(second) == []
-    third = cluster.follow("restart", second, "--time", "5m")
-    for ref, folder in ((first, first_folder), (third, second_folder)):
+    assert cluster.finish(stopped, "failed")["cause"] == "time-limit"
+    assert cluster.scratch_of(stopped) == []
+    restarted = cluster.follow("restart", stopped, "--time", "5m")
+    for ref, folder in ((resubmitted, resubmitted_folder), (restarted, stopped_folder)):
         cluster.finish(ref, "succeeded")
         assert (folder / "answer.txt").read_text() == f"{primes} primes up to {last}\n"
-        assert int(re.findall(r"starting after (\d+)", cluster.log(ref))[-1]) > 1
-    assert cluster.scratch_of(first, third) == []
+        assert int(re.findall(r"starting after (\d+)", cluster.log(ref))[-1]) > 3
+    cluster.finish(shards, "succeeded")
+    assert sorted(cluster.log(shards).splitlines()) == ["0 was 0", "1 was 1"]
+    cluster.finish(array, "succeeded")
+    assert sorted((array_folder / "runs").read_text().split()) == ["1", "2", "2"]
+    assert cluster.scratch_of(resubmitted, restarted, shards) == []
 
 
-def test_an_mpi_program_spans_two_nodes(cluster):
+def test_an_mpi_program_spans_two_nodes_and_a_failed_shard_fails_its_job(cluster):
+    line = '[ "$QDECK_SHARD" = 1 ] && exit 7; exec sleep 600'
+    failing, _ = cluster.submit({"command": line, "parallel": "shards", "nodes": 2})
     job = cluster.example("ring")
     subprocess.run(["mpicc.mpich", "-o", job.with_name("ring"), job.with_name("ring.c")], check=True)
     ref, _ = cluster.submit(job)
@@ -86,6 +100,7 @@ def test_an_mpi_program_spans_two_nodes(cluster):
     ranks = dict(re.findall(r"rank (\d) of 4 on (\S+)", log))
     assert (sorted(ranks), len(set(ranks.values()))) == (["0", "1", "2", "3"], 2)
     assert "the ranks add up to 6" in log
+    assert cluster.finish(failing, "failed")["exit_code"] == 7
 
 
 def test_a_topology_starts_restarts_resizes_and_is_killed(cluster, qdeck):
@@ -118,20 +133,6 @@ def test_a_topology_starts_restarts_resizes_and_is_killed(cluster, qdeck):
     qdeck.wait_for(ref, "running", nodes=2)
     qdeck.run("kill", "--yes", ref)
     cluster.finish(ref, "cancelled")
-
-
-def test_a_failed_shard_fails_the_job(cluster):
-    line = '[ "$QDECK_SHARD" = 1 ] && exit 7; exec sleep 600'
-    ref, _ = cluster.submit({"command": line, "parallel": "shards", "nodes": 2})
-    assert cluster.finish(ref, "failed")["exit_code"] == 7
-
-
-def test_shards_resubmit_and_resume_from_their_own_checkpoints(cluster):
-    line = '[ -e state ] && exec echo "$QDECK_SHARD was $(cat state)"; echo $QDECK_SHARD >state; exec sleep 600'
-    job = {"command": line, "parallel": "shards", "nodes": 2, "time": "30s"}
-    ref, _ = cluster.submit(job | {"scratch": {"checkpoint": ["state"], "resubmit": 1}})
-    cluster.finish(ref, "succeeded")
-    assert (sorted(cluster.log(ref).splitlines()), cluster.scratch_of(ref)) == (["0 was 0", "1 was 1"], [])
 
 
 def test_killed_shards_copy_awkward_files_back_from_each_node(cluster, qdeck):

@@ -113,6 +113,7 @@ def test_a_configured_path_is_filled_in_on_the_node():
         ({"env": {"A B": "c"}}, "env"),
         ({"env": {"A": "\0"}}, "NUL"),
         ({"ports": 5000}, "ports"),
+        ({"options": {"mpiexec": "mpirun"}}, "mpiexec"),
     ],
 )
 def test_what_cannot_be_honoured_is_named(keys, named):

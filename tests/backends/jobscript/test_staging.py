@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -38,6 +39,27 @@ def test_the_program_and_uploads_come_too_unless_copy_in_picks_from_them(node):
     staging, upload = Staging(copy_in=("parts/$QDECK_TASK_ID",)), ("parts/", "/elsewhere/settings")
     node.run(command=("./run",), upload=upload, scratch=staging, array="1-2", task="2")
     assert node.out == "parts run settings parts/2\n"
+
+
+@pytest.mark.parametrize("everything", ["*", "."])
+def test_an_input_that_was_left_alone_does_not_go_back_over_a_newer_file(node, everything):
+    names = ["log", "data/another task's \udcff", "data/edited", "data/touched", "old/moved", "new/moved"]
+    for name in names:
+        (node.folder / name).parent.mkdir(exist_ok=True)
+        (node.folder / name).write_text(name.partition("/")[0])
+    line = """for each in log data/an*; do printf newer >"$QDECK_FOLDER/$each"; done
+        printf DATA >data/edited; touch -t 200001020000 data/touched; rm -r new; mv old new"""
+    assert node.run(line, scratch=Staging(copy_in=(everything,), copy_out=(everything,))) == 0
+    assert [(node.folder / name).read_text() for name in names] == ["newer", "newer", "DATA", "data", "old", "old"]
+    assert ((node.folder / "data/touched").stat().st_mtime < 1e9, node.err, node.leftovers) == (True, "", [])
+
+
+def test_inputs_behind_a_link_that_the_command_made_are_not_removed(node):
+    for folder in (node.folder / "data", node.root / "data"):
+        folder.mkdir()
+        (folder / "input").write_text("same")
+    node.run('rm -r data; ln -s "$ROOT/data" data', scratch=Staging(copy_in=("data",), copy_out=("data/*",)))
+    assert (node.root / "data/input").exists()
 
 
 def test_the_jobs_own_variables_do_not_disturb_the_copying(node):
@@ -91,6 +113,18 @@ def test_a_limit_that_was_shortened_after_the_submit_counts(node):
     assert job.wait(60) == 124
 
 
+def test_a_warning_that_is_too_early_for_a_short_limit_does_not_stop_the_command(node):
+    dialect = {"ends_at": 'cat "$ROOT/end" && rm "$ROOT/end"', "awaits_limit": False}
+    job = node.start(LASTING, scratch=RESULT, dialect=dialect)
+    node.wait_for("started")
+    for left in (240, 0):
+        assert job.poll() is None
+        (node.root / "end").write_text(f"{int(time.time()) + left}\n")
+        job.send_signal(signal.SIGUSR1)
+        wait_until(lambda: not (node.root / "end").exists())
+    assert job.wait(60) == 124
+
+
 def test_a_missing_input_fails_the_job_before_the_command(node):
     assert node.run("echo ran", scratch=Staging(copy_in=("absent*",))) == 66
     assert "nothing matches absent*" in node.err
@@ -99,7 +133,7 @@ def test_a_missing_input_fails_the_job_before_the_command(node):
 
 def test_a_missing_result_is_noted(node):
     assert node.run("true", scratch=RESULT) == 0
-    assert node.err == "qdeck: copy_out: nothing matches result\n"
+    assert node.err == "qdeck: copy_out: nothing that the command wrote matches result\n"
 
 
 def test_a_failed_copy_back_keeps_the_data_and_says_where(node):

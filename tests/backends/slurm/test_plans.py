@@ -60,11 +60,22 @@ def test_options(directives, keys, expected):
         ("-N 2-4", {"memory": GIB}, "memory"),
         ("-t 5", {"throttle": 2}, "throttle"),
         ("-M other", {}, "--clusters"),
+        ("-t 5", {"scratch": Staging(copy_out=("result",))}, "scratch: an sbatch script"),
+        ("-t 5", {"nodes": 2, "parallel": Parallel.SHARDS}, "parallel: an sbatch script"),
+        ("-t 5", {"parallel": Parallel.MPI, "options": {"mpiexec": "mpirun"}}, "mpiexec: an sbatch script"),
     ],
 )
 def test_what_cannot_be_honoured_is_named(directives, keys, words):
     with pytest.raises(UsageError, match=words):
         planned(directives, **keys)
+
+
+@pytest.mark.parametrize(("shell", "sees"), [("/bin/sh", True), ("/usr/bin/env bash", True), ("/bin/tcsh", False)])
+def test_a_native_shell_script_in_an_array_gets_its_task_id(shell, sees):
+    spec = JobSpec(native=f"#!{shell}\n#SBATCH -t 5\necho $QDECK_TASK_ID\n", array="1-9")
+    script = submit.plan(spec, "tag", "/job", "", CONFIG).payload.script
+    assert read_directives(script) == {"time": "5"}
+    assert subprocess.check_output(["/bin/sh", "-c", script], env={"SLURM_ARRAY_TASK_ID": "7"}) == b"7" * sees + b"\n"
 
 
 def test_directives_end_at_the_first_command():

@@ -40,8 +40,19 @@ qdeck_heed_warning() {
   if [ $((qdeck_planned - qdeck_now)) -le 60 ]; then
     qdeck_deadline=$qdeck_planned
   elif [ -z "$qdeck_warns_of_suspension" ]; then
-    qdeck_deadline=$qdeck_now
+    qdeck_plan_for_real_limit
   fi
+}
+
+# A limit from a directive, the queue or a resize may be shorter than the lead, and then the warning comes at the start.
+qdeck_plan_for_real_limit() {
+  qdeck_deadline=$qdeck_now qdeck_end=$(qdeck_shielded qdeck_ends_at 2>/dev/null)
+  case $qdeck_end in '' | *[!0-9]*) return ;; esac
+  # One that is earlier still was sent by hand.
+  [ $((qdeck_end - qdeck_now)) -le $((qdeck_lead + 60)) ] || return
+  qdeck_tenth=$(((qdeck_end - qdeck_began) / 10))
+  [ "$qdeck_tenth" -ge "$qdeck_lead" ] || qdeck_lead=$((qdeck_tenth > 10 ? qdeck_tenth : 10))
+  qdeck_deadline=$((qdeck_end - qdeck_lead))
 }
 
 # Succeeds when the work has to stop, with the reason in qdeck_ending.

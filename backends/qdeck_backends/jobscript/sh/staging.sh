@@ -17,19 +17,53 @@ qdeck_copy() {
   return $qdeck_failed
 }
 
+# A * would also take the saved checkpoints, which other tasks may be renaming.
+qdeck_copy_input() { [ "$1" = qdeck-checkpoints ] || qdeck_copy "$QDECK_SCRATCH" -L "$1"; }
+
 qdeck_copy_in() {
   for qdeck_each; do
     qdeck_exists "$qdeck_each" || { qdeck_say "copy_in: nothing matches $qdeck_each in $QDECK_FOLDER"; return 1; }
   done
-  qdeck_copy "$QDECK_SCRATCH" -L "$@"
+  for qdeck_each; do qdeck_copy_input "$qdeck_each" || return; done
 }
 
 # An upload that copy_in has picked from is left at that.
 qdeck_copy_uploads() {
   for qdeck_each; do
-    [ ! -e "$qdeck_each" ] || [ -e "$QDECK_SCRATCH/$qdeck_each" ] || qdeck_copy "$QDECK_SCRATCH" -L "$qdeck_each" || return
+    [ ! -e "$qdeck_each" ] || [ -e "$QDECK_SCRATCH/$qdeck_each" ] || qdeck_copy_input "$qdeck_each" || return
   done
 }
+
+# An input that the command left alone must not go back: it would replace the job's own log, or another task's result.
+# So the inputs that copy_out matches are noted, with checksums, since a write through mmap changes no time.
+qdeck_two_lines='*
+*'
+
+qdeck_note_inputs() (
+  export LC_ALL=C
+  cd "$QDECK_SCRATCH" || exit
+  qdeck_sum() {
+    for qdeck_each; do
+      [ "$qdeck_each" = . ] || qdeck_each=./$qdeck_each
+      [ ! -e "$qdeck_each" ] || find "$qdeck_each" -type f ! -path "$qdeck_two_lines" -exec cksum {} +
+    done
+  }
+  qdeck_outputs qdeck_sum >"$qdeck_made/inputs"
+)
+
+# Of the names, or the lines from cksum, on standard input: the names of those that were noted, for xargs -0.
+qdeck_among_inputs() {
+  awk '{ line = $0; sub(/^[0-9]+ [0-9]+ /, "") } NR == FNR { noted[line]; noted[$0]; next } line in noted' \
+    "$qdeck_made/inputs" - | tr '\n' '\000'
+}
+
+# Only what find reaches from here without crossing a link is removed.
+qdeck_drop_unchanged() (
+  [ -s "$qdeck_made/inputs" ] && [ ! -L "$qdeck_made" ] && [ ! -L "$QDECK_SCRATCH" ] || exit
+  export LC_ALL=C
+  find . -xdev -type f ! -cnewer "$qdeck_made/inputs" ! -path "$qdeck_two_lines" |
+    qdeck_among_inputs | xargs -0 cksum | qdeck_among_inputs | xargs -0 rm -f
+)
 
 qdeck_copy_out() {
   qdeck_missed=0
@@ -37,7 +71,7 @@ qdeck_copy_out() {
     if qdeck_exists "$qdeck_each"; then
       qdeck_copy "$QDECK_FOLDER" -H "$qdeck_each" || qdeck_missed=1
     else
-      qdeck_say "copy_out: nothing matches $qdeck_each"
+      qdeck_say "copy_out: nothing that the command wrote matches $qdeck_each"
     fi
   done
   return $qdeck_missed
@@ -70,11 +104,16 @@ qdeck_remove_scratch() {
   fi
 }
 
-qdeck_stage_in() { qdeck_inputs qdeck_copy_in && qdeck_uploads qdeck_copy_uploads; }
+qdeck_stage_in() {
+  qdeck_inputs qdeck_copy_in && qdeck_uploads qdeck_copy_uploads || return
+  qdeck_note_inputs 2>/dev/null || :
+}
 
 qdeck_stage_out() {
   qdeck_exists "$QDECK_SCRATCH" || { qdeck_say "the command removed its scratch folder"; return 0; }
-  cd "$QDECK_SCRATCH" && qdeck_outputs qdeck_copy_out
+  cd "$QDECK_SCRATCH" || return
+  qdeck_drop_unchanged 2>/dev/null
+  qdeck_outputs qdeck_copy_out
 }
 
 qdeck_run_staged() {
