@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from qdeck_backends.interface import Plan, Submits
 from qdeck_daemon.failures import as_qdeck_error
 from qdeck_daemon.tracking.link import Link
+from qdeck_daemon.tracking.meter import as_one_request
 from qdeck_store.errors import BadReply, NotConnected, OutcomeUnknown, QdeckError, Refused, StoreError, UsageError
 from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec
@@ -44,7 +45,9 @@ class Submissions:
                 await self._close(sent, "refused", str(error))
                 raise
             try:
-                if not (made := await backend.send(plan, receipt)):
+                with as_one_request():
+                    made = await backend.send(plan, receipt)
+                if not made:
                     raise BadReply("The reply names no job.")
             except (Refused, UsageError, NotConnected) as error:
                 await self._close(sent, "refused", str(error))
