@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import sys
@@ -36,6 +37,7 @@ def main(*words: str) -> int:
         _start_logging(paths, to_terminal=not detach)
         from qdeck_daemon.lifecycle import run_daemon
 
+        _collect_seldom()
         log.info("Started, pid %d", os.getpid())
         asyncio.run(run_daemon(paths, _let_go if detach else lambda: None, lambda: _is_at(lock, paths.lock)))
         log.info("Stopped")
@@ -50,6 +52,12 @@ def main(*words: str) -> int:
         log.exception("Crashed")
         raise
     return 0
+
+
+def _collect_seldom() -> None:
+    """A poll makes many objects and few cycles, and each full collection would stall the shells."""
+    gc.freeze()
+    gc.set_threshold(10_000, 10, 100)
 
 
 def _take_lock(paths: Paths) -> BinaryIO | None:

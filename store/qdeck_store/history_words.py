@@ -1,4 +1,4 @@
-"""Speeding up a search of history with the store's digest of names, which has one row for each block of uids."""
+"""Speeding up a search of history with the store's digest of words, which has one row for each block of uids."""
 
 import json
 import sqlite3
@@ -16,9 +16,9 @@ _FEW = 200
 _LATELY_ENDED = f"SELECT uid FROM jobs WHERE {rows.ON_BOARD} AND state IN {rows.sql_states(FINAL)}"
 
 
-def candidates(db: sqlite3.Connection, words: Sequence[str]) -> Condition:
-    """A quick condition that every ended job meets whose name, id, user or queue hold all these words."""
-    wanted = join("AND", [like("words", word) for word in words])
+def candidates(db: sqlite3.Connection, needs: Sequence[Sequence[str]]) -> Condition:
+    """A quick condition that every ended job meets which has, for each need, one of its words."""
+    wanted = join("AND", [join("OR", [like("words", word) for word in words]) for words in needs])
     found = db.execute(f"SELECT block FROM history_words WHERE {wanted.sql}", wanted.parameters)
     blocks = [block for (block,) in found]
     if len(blocks) > _FEW:

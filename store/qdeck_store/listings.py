@@ -113,19 +113,25 @@ JOBS: Listing[Job] = Listing(
 )
 
 
+def _digest_words(term: Term, value: str) -> list[str]:
+    """Words of which history's digest has one for any job that matches; none if the digest can't tell."""
+    match term.field:
+        case None:
+            cluster, colon, job_id = value.partition(":")
+            return [value, *_STATE_WORDS.get(value.lower(), ()), *([job_id or cluster] if colon else [])]
+        case "state":
+            return [each for word, states in _STATE_WORDS.items() if word.startswith(value.lower()) for each in states]
+        case "exit" if term.operator in (":", "="):
+            return [f"exit={int(value)};"]
+        case "name" | "id" | "user" | "queue" | "cluster" | "cause":
+            return [value]
+    return []
+
+
 def _history_shortcut(db: sqlite3.Connection, text: str) -> Condition | None:
-    """By the words that only a name, id, user or queue can match."""
-
-    def in_digest(term: Term) -> bool:
-        if term.field:
-            return term.field in ("name", "id", "user", "queue")
-        word, cluster = term.values[0], like("name", term.values[0], "{}")
-        names_cluster = db.execute(f"SELECT 1 FROM clusters WHERE {cluster.sql}", cluster.parameters).fetchall()
-        return ":" not in word and word.lower() not in _STATE_WORDS and not names_cluster
-
-    terms = [term for term in parse_filter(text, _JOB_FIELDS) if not term.negated and len(term.values) == 1]
-    words = [term.values[0] for term in terms if in_digest(term)]
-    return candidates(db, words) if words else None
+    terms = (term for term in parse_filter(text, _JOB_FIELDS) if not term.negated)
+    needs = [words for term in terms if (words := [w for value in term.values for w in _digest_words(term, value)])]
+    return candidates(db, needs) if needs else None
 
 
 HISTORY = replace(

@@ -30,15 +30,17 @@ def job_from_row(row: Sequence[Any]) -> Job:
     return Job._make(values)
 
 
-def job_to_row(job: Job) -> tuple[Any, ...]:
-    # Plain str, because sqlite3 binds its subclasses several times slower.
-    return (
-        job.id,
-        str(job.state),
-        *job[2:_TASKS],
-        None if job.tasks is None else json.dumps(job.tasks),
-        *job[_TASKS + 1 :],
-    )
+def job_columns(jobs: Sequence[Job]) -> dict[str, Sequence[Any]]:
+    """The columns in which some of these jobs have a value. sqlite3 binds None, and str's subclasses, slowly."""
+    columns: dict[str, Sequence[Any]] = {
+        name: values
+        for name, values in zip(Job._fields, zip(*jobs, strict=True), strict=True)
+        if values[0] is not None or values.count(None) < len(jobs)
+    }
+    columns["state"] = list(map(str, columns["state"]))
+    if "tasks" in columns:
+        columns["tasks"] = [None if tasks is None else json.dumps(tasks) for tasks in columns["tasks"]]
+    return columns
 
 
 def node_from_row(row: Sequence[Any]) -> Node:
@@ -62,7 +64,10 @@ def scratch_from_row(row: Sequence[Any]) -> Scratch:
 
 
 def to_row(record: Node | Pool) -> tuple[Any, ...]:
-    return tuple(json.dumps(value) if isinstance(value, tuple) else value for value in record)
+    return tuple([_json(value) if isinstance(value, tuple) else value for value in record])
+
+
+_json = lru_cache(maxsize=256)(json.dumps)
 
 
 def placeholders(count: int) -> str:

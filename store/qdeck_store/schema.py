@@ -29,12 +29,13 @@ MIGRATIONS = (
     );
     CREATE INDEX jobs_by_id ON jobs (id, cluster);
     CREATE INDEX jobs_by_parent ON jobs (parent_uid, state) WHERE parent_uid IS NOT NULL;
-    CREATE INDEX jobs_on_board ON jobs (state, cluster) WHERE archived = 0 AND parent_uid IS NULL;
+    CREATE INDEX jobs_on_board ON jobs (state, cluster, queue, slots, tasks) WHERE archived = 0 AND parent_uid IS NULL;
     CREATE INDEX jobs_archived ON jobs (coalesce(ended_at, left_at)) WHERE archived = 1;
     -- The dashboard's default order. It covers what the board is sorted and searched by.
     CREATE INDEX jobs_live_first ON jobs (
         uid - (state IN ('failed', 'cancelled', 'ended', 'succeeded')) * 1000000000000, state, name, id, user, queue,
-        cluster, slots, memory, submitted_at, started_at, ended_at, left_at, tasks, archived, parent_uid
+        cluster, slots, nodes, gpus, memory, time_limit, priority, submitted_at, started_at, ended_at, left_at, tasks,
+        exit_code, archived, parent_uid
     ) WHERE archived = 0 AND parent_uid IS NULL;
     CREATE INDEX jobs_by_end ON jobs (coalesce(ended_at, left_at, 0))
         WHERE parent_uid IS NULL AND state IN ('failed', 'cancelled', 'ended', 'succeeded');
@@ -42,8 +43,14 @@ MIGRATIONS = (
     -- The text that archived jobs can be found by, for each 128 uids, so that a search skips nearly all of history.
     CREATE TABLE history_words (block INTEGER PRIMARY KEY, words TEXT NOT NULL);
     CREATE TRIGGER note_words AFTER UPDATE OF archived ON jobs WHEN new.archived AND new.parent_uid IS NULL BEGIN
-        INSERT INTO history_words VALUES (new.uid / 128, printf('%s %s %s %s ', new.name, new.id, new.user, new.queue))
-        ON CONFLICT (block) DO UPDATE SET words = words || excluded.words;
+        INSERT INTO history_words VALUES (new.uid / 128, '') ON CONFLICT DO NOTHING;
+        UPDATE history_words SET words = words || (
+            SELECT coalesce(group_concat(word || ' ', ''), '') FROM (
+                SELECT new.id AS word UNION ALL SELECT new.name UNION ALL SELECT new.user UNION ALL SELECT new.queue
+                UNION ALL SELECT new.cluster UNION ALL SELECT new.state UNION ALL SELECT new.tasks
+                UNION ALL SELECT new.cause UNION ALL SELECT 'exit=' || new.exit_code || ';'
+            ) WHERE word = new.id OR NOT instr(words, word)
+        ) WHERE block = new.uid / 128;
     END;
 
     CREATE TABLE state_changes (

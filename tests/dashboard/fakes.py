@@ -54,7 +54,7 @@ class Site:
 
     def job(self, id, state="running", cluster="hpc", *, archived=0, **values):
         job = Job(str(id), State(state), cluster=cluster, **{"name": f"job-{id}", "uid": None} | values)
-        uid = self.insert("jobs", **dict(zip(Job._fields, rows.job_to_row(job), strict=True)))
+        uid = self.insert("jobs", **{name: value for name, (value,) in rows.job_columns([job]).items()})
         if archived:
             self.db.execute("UPDATE jobs SET archived = 1 WHERE uid = ?", [uid])
         return uid

@@ -87,10 +87,16 @@ def test_any_filter_runs_or_is_refused(db, parts):
 
 @pytest.mark.parametrize("few", [0, 200])
 @pytest.mark.parametrize(
-    "text", ["o", "OLD", "solve", "name:o*d", "hpc", "h*", "failed", "hpc:6", "-old", "id:1,6", "no"]
+    "text",
+    [
+        *("o", "OLD", "solve", "name:o*d", "hpc", "h*", "failed", "hpc:6", "hpc:", "-old", "id:1,6", "no"),
+        *("done", "state:s", "state:cancelled,r", "exit:07", "exit>5", "cause:memory", "cluster:hpc user:cy"),
+    ],
 )
-def test_the_shortcut_through_history_loses_no_job(db, monkeypatch, few, text):
+def test_the_shortcut_through_history_loses_no_job(site, db, monkeypatch, few, text):
     monkeypatch.setattr(history_words, "_FEW", few)
+    site.job(8, "failed", uid=1000, archived=1, exit_code=7, cause="out-of-memory", user="cy")
+    site.job(9, "failed", uid=2000, archived=1, tasks={"failed": 1, "cancelled": 1})
     plain = replace(listings.HISTORY, shortcut=listings.JOBS.shortcut)
     assert listed(db, listings.HISTORY, filter=text) == listed(db, plain, filter=text)
     assert bool(listed(db, plain, filter=text)) == (text != "no")

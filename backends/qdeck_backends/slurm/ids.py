@@ -23,6 +23,8 @@ class JobId(NamedTuple):
 
 def expand(text: str) -> list[JobId]:
     """The jobs that an id stands for. The parts of a heterogeneous job count as its tasks."""
+    if text.isdigit() and text.isascii():
+        return [JobId(text)]
     match = _ID.fullmatch(text)
     if not match:
         raise BadReply(f"{text[:60]!r} is not a Slurm job id.")

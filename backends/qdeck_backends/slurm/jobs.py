@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
+from functools import lru_cache
+from typing import Any
 
 from qdeck_backends.slurm import ids, values
 from qdeck_backends.slurm.logs import Owner, log_path
@@ -10,6 +12,7 @@ from qdeck_backends.slurm.tables import Table, batches
 from qdeck_backends.transport.base import Result, Transport
 from qdeck_store.errors import BadReply
 from qdeck_store.records import Job
+from qdeck_store.states import FINAL, WAITING, State
 from qdeck_store.text import decode
 
 TAG_PREFIX = "qdeck:"
@@ -21,6 +24,7 @@ FIELDS = (
     *("RestartCnt", "Comment", "BatchFlag", "WorkDir", "STDOUT", "STDERR"),
 )
 _IDS_IN_A_REQUEST = 5000
+_NOT_ENDED = Ending()
 
 
 def listing(*options: str, fields: Sequence[str] = FIELDS, marker: str | None = None) -> Table:
@@ -62,27 +66,32 @@ def tag_in(comment: str) -> str | None:
     return comment[len(TAG_PREFIX) :] if comment.startswith(TAG_PREFIX) else None
 
 
+@lru_cache(maxsize=4096)
+def _common(
+    user: str, native: str, reason: str, queue: str, cpus: str, totals: str, per_node: str, limit: str
+) -> tuple[State, tuple[Any, ...]]:
+    """A job's state, and its fields from `user` to `gpus`. Many jobs have the same, and then share the objects."""
+    state = job_state(native, reason)
+    # NumNodes is only an estimate while a job waits, and in 22.05 a wrong one, so the count comes from the TRES.
+    nodes, memory, gpus = values.resources(totals, per_node)
+    why = values.text(reason) if state.is_waiting else None
+    return state, (user, native, why, queue, values.number(cpus), nodes, memory, values.time_limit(limit), gpus)
+
+
 def parse_record(record: bytes) -> Iterator[Job]:
     fields = decode(record).split("\0")
     if len(fields) != len(FIELDS):
         raise BadReply(f"squeue gave {len(fields)} fields for a job in place of {len(FIELDS)}.")
     listed_id, raw, native, reason, name, user, queue, cpus, totals, per_node, limit = fields[:11]
     submitted, start, end, exit_text, hosts, batch_host, restarts, comment, is_batch, workdir, out, err = fields[11:]
-    state = job_state(native, reason)
+    state, common = _common(user, native, reason, queue, cpus, totals, per_node, limit)
+    is_final = state in FINAL
     # A waiting job's times are forecasts, and one that was cancelled while waiting is given a start.
-    started = not state.is_waiting and (bool(hosts) or not state.is_final)
-    end_facts = ending(native, exit_text, started) if state.is_final else Ending()
-    # NumNodes is only an estimate while a job waits, and in 22.05 a wrong one, so the count comes from the TRES.
-    nodes, memory, gpus = values.resources(totals, per_node)
-    facts = (
-        *(state, name, user, native),
-        values.text(reason) if state.is_waiting else None,
-        *(queue, values.number(cpus), nodes, memory, values.time_limit(limit), gpus, values.number(submitted)),
-        values.number(start) if started else None,
-        values.number(end) if state.is_final else None,
-        *(end_facts.exit_code, end_facts.signal),
-    )
-    more = (hosts or None, None, values.number(restarts), end_facts.cause, None, None, tag_in(comment), workdir)
+    started = state not in WAITING and (bool(hosts) or not is_final)
+    exit_code, signal, cause = ending(native, exit_text, started) if is_final else _NOT_ENDED
+    started_at, ended_at = values.number(start) if started else None, values.number(end) if is_final else None
+    facts = (state, name, *common, values.number(submitted), started_at, ended_at, exit_code, signal)
+    more = (hosts or None, None, values.number(restarts), cause, None, None, tag_in(comment), workdir)
     owner = Owner(None if "[" in listed_id else raw, name, user, values.text(batch_host))
     # Of a heterogeneous job's parts, only the first runs the script.
     has_logs = is_batch != "0" and values.text(out) and listed_id.partition("+")[2] in ("", "0")

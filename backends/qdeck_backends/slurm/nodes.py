@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from qdeck_backends.interface import Capacity
 from qdeck_backends.slurm import values
@@ -50,21 +51,28 @@ def parse_capacity(rows: Sequence[Row], partitions: Mapping[str, Partition]) -> 
     return Capacity(list(nodes.values()), pools)
 
 
+@lru_cache(maxsize=4096)
+def _load(native: str, cpus: str) -> tuple[NodeState, bool, int, int, int | None]:
+    """A node's state, whether it is in service, and its total, used and idle CPUs."""
+    counts = [values.number(each) for each in cpus.split("/")]
+    if len(counts) != 4 or counts[0] is None or counts[3] is None:
+        raise BadReply(f"sinfo's CPU counts are not recognised: {cpus[:40]!r}.")
+    used, total = counts[0], counts[3]
+    flags = set(native.lower().split("+"))
+    trouble = next((state for state, words in _OUT_OF_SERVICE if flags & words), None)
+    return trouble or NodeState.of_load(used, total), not trouble, total, used, counts[1]
+
+
 def _node(rows: Sequence[Row]) -> Node:
     row = rows[0]
-    counts = [values.number(each) for each in row["CPUsState"].split("/")]
-    if len(counts) != 4 or counts[0] is None or counts[3] is None:
-        raise BadReply(f"sinfo's CPU counts are not recognised: {row['CPUsState'][:40]!r}.")
-    used, total = counts[0], counts[3]
-    flags = set(row["StateComplete"].lower().split("+"))
-    trouble = next((state for state, words in _OUT_OF_SERVICE if flags & words), None)
-    takes_jobs = not trouble and any(each["Available"] == "up" for each in rows)
+    state, in_service, total, used, idle = _load(row["StateComplete"], row["CPUsState"])
+    takes_jobs = in_service and any(each["Available"] == "up" for each in rows)
     return Node(
         row["NodeList"],
-        trouble or NodeState.of_load(used, total),
+        state,
         slots_total=total,
         slots_used=used,
-        slots_free=counts[1] if takes_jobs else 0,
+        slots_free=idle if takes_jobs else 0,
         gpus_total=values.gpu_count(row["Gres"]),
         gpus_used=values.gpu_count(row["GresUsed"]),
         memory_total=values.size(row["Memory"]),

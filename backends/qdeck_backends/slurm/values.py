@@ -32,7 +32,8 @@ def text(value: str) -> str | None:
 
 def number(value: str) -> int | None:
     """A count or a time stamp. Slurm prints values near 2**32 for "not set"."""
-    return int(value) if value.isascii() and value.isdigit() and len(value) < 11 and int(value) < 0xFFFFFFFE else None
+    is_number = value.isdigit() and value.isascii() and len(value) < 11
+    return found if is_number and (found := int(value)) < 0xFFFFFFFE else None
 
 
 @lru_cache(maxsize=1024)
@@ -47,6 +48,7 @@ def time_limit(value: str) -> int | None:
     return int(duration(value) or 0) or None
 
 
+@lru_cache(maxsize=4096)
 def size(value: str, bare: int = MIB) -> int | None:
     """Bytes; a number without a unit counts in `bare`."""
     match = _SIZE.fullmatch(value)

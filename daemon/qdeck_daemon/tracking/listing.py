@@ -25,7 +25,8 @@ class Listing:
 
     def missing(self, ids: Set[str]) -> set[str]:
         absent = set(ids)
-        absent.difference_update(chain.from_iterable(self.records.values()))
+        if absent:
+            absent.difference_update(chain.from_iterable(self.records.values()))
         return absent
 
     def forget(self, ids: Set[str]) -> None:
@@ -41,8 +42,7 @@ async def read_listing(backend: Backend, last: Listing) -> Listing:
     unchanged_tasks: set[int] | None = None
     async with aclosing(backend.list_records()) as batches:
         async for batch in batches:
-            for record in batch:
-                key = hash(record)
+            for key, record in zip(map(hash, batch), batch, strict=True):
                 if (ids := last.records.get(key)) is None:
                     parsed = await _parse(backend, record)
                     ids = tuple([job.id for job in parsed])

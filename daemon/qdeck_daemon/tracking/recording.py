@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # Small enough that the event loop is never held for long.
 _CHUNK = 1000
+_UID = Job._fields.index("uid")
 _ID_REUSED = "Its id was given to another job."
 
 
@@ -109,7 +110,10 @@ class Recording:
     def _first_sight(self, job: Job) -> Job:
         self._next_uid += 1
         left_at = self._now if job.state.is_final else None
-        return job._replace(uid=self._next_uid - 1, cluster=self._cluster, left_at=left_at)
+        # Twice as quick as _replace, which counts on a first poll.
+        return Job._make(
+            (*job[:_UID], self._next_uid - 1, self._cluster, job.parent_uid, job.tasks, left_at, job.killed_at)
+        )
 
     def _write(self, old: Job | None, new: Job) -> None:
         if old == new:

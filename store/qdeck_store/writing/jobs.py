@@ -75,8 +75,8 @@ async def next_uid(db: Transaction) -> int:
 
 
 async def save(db: Transaction, jobs: Sequence[Job], changes: Sequence[StateChange] = ()) -> None:
-    values = rows.placeholders(len(Job._fields))
-    await db.run_many(f"REPLACE INTO jobs ({rows.JOB_COLUMNS}) VALUES ({values})", list(map(rows.job_to_row, jobs)))
+    if jobs:
+        await db.replace_columns("jobs", rows.job_columns(jobs))
     await db.run_many(f"INSERT INTO state_changes ({', '.join(StateChange._fields)}) VALUES (?, ?, ?, ?, ?)", changes)
 
 
@@ -102,12 +102,12 @@ async def mark_killed(db: Transaction, uids: Collection[int], at: float | None) 
 
 
 async def waiting_demand(db: Transaction, cluster: str) -> list[tuple[str | None, int, int]]:
-    """For each queue as jobs name it, how many jobs and tasks are pending, and their slots."""
+    """Queues as jobs name them, with how many jobs and tasks are pending, and their slots. A queue may repeat."""
     return await db.run(
         "SELECT queue, sum(n), sum(n * coalesce(slots, 1)) FROM ("
-        " SELECT queue, slots, iif(tasks IS NULL, 1, json_extract(tasks, '$.pending')) AS n FROM jobs"
+        " SELECT state, queue, slots, iif(tasks IS NULL, 1, json_extract(tasks, '$.pending')) AS n FROM jobs"
         f" WHERE {rows.ON_BOARD} AND cluster = ? AND state IN ('running', 'error', 'pending')"
-        " AND (state = 'pending' OR tasks NOT NULL)) WHERE n GROUP BY queue",
+        " AND (+state = 'pending' OR tasks NOT NULL)) WHERE n GROUP BY state, queue",
         cluster,
     )
 

@@ -5,8 +5,9 @@ import json
 import logging
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ import aiosqlite
 
 from qdeck_store import schema
 from qdeck_store.errors import StoreError
+from qdeck_store.rows import placeholders
 from qdeck_store.text import one_line, storable
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 # Matches a JSON list given as one parameter, which avoids SQLite's limit on their number.
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 
+_ROWS_IN_A_STATEMENT = 50
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -43,6 +46,17 @@ class Transaction:
             await self._connection.executemany(sql, rows)
         except UnicodeEncodeError:
             await self._connection.executemany(sql, [tuple(map(_bindable, row)) for row in rows])
+
+    async def replace_columns(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        """Write rows given as columns, in order, and many to a statement: starting one costs more than a row does."""
+        width, values = len(columns), list(chain.from_iterable(zip(*columns.values(), strict=True)))
+        done = 0
+        for count in (_ROWS_IN_A_STATEMENT, 1):
+            starts = range(done, len(values) - count * width + 1, count * width)
+            places = ", ".join([f"({placeholders(width)})"] * count)
+            sql = f"REPLACE INTO {table} ({', '.join(columns)}) VALUES {places}"
+            await self.run_many(sql, [values[start : start + count * width] for start in starts])
+            done += len(starts) * count * width
 
     async def set_meta(self, key: str, value: str | None) -> None:
         await self.run("REPLACE INTO meta VALUES (?, ?)", key, value)
