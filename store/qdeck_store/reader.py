@@ -7,16 +7,18 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qdeck_store import rows, schema
 from qdeck_store.errors import StoreError, UsageError, suggestion
 from qdeck_store.paths import Paths, check_owner
 from qdeck_store.profile import Profile
 from qdeck_store.records import Cluster, Job, Node, Pool, Scratch, StateChange
-from qdeck_store.spec import JobSpec
 from qdeck_store.states import LIVE, Health, State
 from qdeck_store.text import storable
+
+if TYPE_CHECKING:
+    from qdeck_store.spec import JobSpec
 
 DAEMON_DOWN = "The daemon is not running."
 OVERDUE = "A poll is overdue."
@@ -147,11 +149,21 @@ class Reader:
             for at, old, new, reason in self.db.execute(query, (uid,)).fetchall()
         ]
 
-    def spec(self, job: Job) -> JobSpec | None:
+    def spec(self, job: Job) -> "JobSpec | None":
         """What was submitted, if qdeck submitted it."""
+        from qdeck_store.spec import JobSpec
+
         query = "SELECT spec FROM submissions WHERE job_uid = ?"
         found = self.db.execute(query, (job.parent_uid or job.uid,)).fetchall()
         return JobSpec.from_dict(json.loads(found[0][0])) if found else None
+
+    def unanswered_submits(self, sent_from: float, sent_before: float) -> list[tuple[str, float, str | None, bool]]:
+        """Of each submit with no job to show for it: its cluster, time and name, and whether the search is over."""
+        query = (
+            "SELECT cluster, created_at, json_extract(spec, '$.name'), status = 'lost' FROM submissions"
+            " WHERE job_uid IS NULL AND status != 'refused' AND created_at BETWEEN ? AND ? ORDER BY created_at"
+        )
+        return self.db.execute(query, (sent_from, sent_before)).fetchall()
 
     def nodes(self, cluster: str | None = None) -> list[Node]:
         nodes = map(rows.node_from_row, self._of_cluster("nodes", rows.NODE_COLUMNS, cluster))

@@ -90,7 +90,7 @@ def parse_record(record: bytes) -> Iterator[Job]:
     started = state not in WAITING and (bool(hosts) or not is_final)
     exit_code, signal, cause = ending(native, exit_text, started) if is_final else _NOT_ENDED
     started_at, ended_at = values.number(start) if started else None, values.number(end) if is_final else None
-    facts = (state, name, *common, values.number(submitted), started_at, ended_at, exit_code, signal)
+    facts: Any = (state, name, *common, values.number(submitted), started_at, ended_at, exit_code, signal)
     more = (hosts or None, None, values.number(restarts), cause, None, None, tag_in(comment), workdir)
     owner = Owner(None if "[" in listed_id else raw, name, user, values.text(batch_host))
     # Of a heterogeneous job's parts, only the first runs the script.

@@ -11,9 +11,9 @@ from qdeck_store import rows
 from qdeck_store.errors import QdeckError
 from qdeck_store.paths import Paths
 from qdeck_store.reader import Reader
+from qdeck_tui.commands import COMPLETION_VARIABLE
 
 _MOST_OFFERED = 200
-_VARIABLE = "_QDECK_COMPLETE"
 
 # Bash splits words at a colon, so REFs need a script that reads the line itself.
 _BASH = """\
@@ -59,4 +59,6 @@ def completion(context: click.Context, shell: str) -> None:
     from click.shell_completion import FishComplete, ZshComplete
 
     kind = ZshComplete if shell == "zsh" else FishComplete
-    click.echo(_BASH if shell == "bash" else kind(context.find_root().command, {}, "qdeck", _VARIABLE).source())
+    click.echo(
+        _BASH if shell == "bash" else kind(context.find_root().command, {}, "qdeck", COMPLETION_VARIABLE).source()
+    )

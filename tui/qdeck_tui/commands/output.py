@@ -2,13 +2,10 @@
 
 import json
 import os
-import shutil
 import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-import click
 
 from qdeck_store.errors import QdeckError, UsageError
 from qdeck_store.text import printable, printable_lines
@@ -16,10 +13,11 @@ from qdeck_store.text import printable, printable_lines
 if TYPE_CHECKING:
     from qdeck_store.answers import Progress, Prompt
 
+# As SGR codes: green, yellow and red.
 _COLOURS = {
-    **dict.fromkeys(("running", "succeeded", "ok", "idle"), "green"),
-    **dict.fromkeys(("pending", "held", "suspended", "stale", "connecting", "drained"), "yellow"),
-    **dict.fromkeys(("failed", "error", "needs-login", "down"), "red"),
+    **dict.fromkeys(("running", "succeeded", "ok", "idle"), "32"),
+    **dict.fromkeys(("pending", "held", "suspended", "stale", "connecting", "drained"), "33"),
+    **dict.fromkeys(("failed", "error", "needs-login", "down"), "31"),
 }
 _COLOURED_COLUMNS = ("STATE", "HEALTH", "RESULT")
 _WIDEST_CELL = 48
@@ -61,10 +59,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, em
     for row in (headings, *cells):
         padded = [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         if coloured and row is headings:
-            padded = [click.style(cell, bold=True) for cell in padded]
+            padded = [_styled(cell, "1") for cell in padded]
         elif coloured:
             padded = [
-                click.style(cell, fg=_COLOURS.get(cell.partition(" ")[0])) if heading in _COLOURED_COLUMNS else cell
+                _styled(cell, _COLOURS.get(cell.partition(" ")[0])) if heading in _COLOURED_COLUMNS else cell
                 for cell, heading in zip(padded, headings, strict=True)
             ]
         sys.stdout.write("  ".join(padded) + "\n")
@@ -112,14 +110,20 @@ class ProgressBar:
 
     def __call__(self, progress: "Progress") -> None:
         if sys.stderr.isatty() and progress.total > 1:
+            from shutil import get_terminal_size
+
             share = min(1, progress.done / progress.total)
             line = f"{'█' * round(share * 20):░<20} {share:4.0%} {printable(progress.label)}"
-            print(f"\r{_cut(line, shutil.get_terminal_size().columns - 1)}\x1b[K", end="", file=sys.stderr, flush=True)
+            print(f"\r{_cut(line, get_terminal_size().columns - 1)}\x1b[K", end="", file=sys.stderr, flush=True)
             self._shown = True
 
     def __exit__(self, *_: object) -> None:
         if self._shown:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _styled(text: str, code: str | None) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if code else text
 
 
 def _cut(text: str, width: int) -> str:
