@@ -27,6 +27,16 @@ class State(StrEnum):
     def is_waiting(self) -> bool:
         return self in WAITING
 
+    @property
+    def predicate(self) -> str:
+        """What follows "It" in a sentence."""
+        odd = {
+            State.ERROR: "is stuck in error",
+            State.UNKNOWN: "is in an unknown state",
+            State.CANCELLED: "was cancelled",
+        }
+        return odd.get(self) or f"{'has' if self.is_final else 'is'} {self}"
+
 
 FINAL = frozenset({State.FAILED, State.CANCELLED, State.ENDED, State.SUCCEEDED})
 LIVE = frozenset(State) - FINAL

@@ -61,6 +61,8 @@ async def test_a_submit_that_never_arrived_is_given_up_on(rig, monkeypatch):
     for _ in range(10):
         await rig.poll()
     assert (submission_statuses(rig), rig.scheduler.calls["find"], rig.states()) == (["lost"], 6, [])
+    ((cluster, *_, is_lost),) = rig.reader.unanswered_submits(0, float("inf"))
+    assert (cluster, is_lost) == ("hpc", True)
 
 
 @pytest.mark.parametrize("refusal", [Refused("No such queue."), NotConnected("No route.")])
@@ -183,3 +185,10 @@ async def test_read_only_is_enforced_here(rig):
 def test_fewer_nodes_keep_what_each_node_has():
     spec = resized(JobSpec(slots=12, nodes=3, per_node=4, memory=3000), Resize(nodes=2))
     assert (spec.slots, spec.nodes, spec.per_node, spec.memory) == (8, 2, 4, 2000)
+
+
+async def test_a_job_in_error_is_not_held_unseen(rig):
+    rig.scheduler.put(Job("1", State.ERROR))
+    await rig.poll()
+    assert await do(rig, "hold", 1) == [(1, "It is stuck in error, so there is nothing to hold.")]
+    assert rig.scheduler.calls["hold"] == 0

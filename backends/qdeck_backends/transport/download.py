@@ -35,6 +35,8 @@ find -H "$@" \( -type f -o -type d -o -type l -exec test -f {{}} \; \) -print0 |
 
 
 async def fetch(session: Session, folder: str, patterns: Sequence[str], into: Path, report: Report) -> list[str]:
+    if not patterns and folder.rstrip("/") in ("~", (await session.account()).home.rstrip("/")):
+        raise Refused("The job's folder is your whole home; say which files to fetch.")
     argv = ["sh", "-c", _PACK.format(folder=quote_path(folder)), "sh", *map(inside, patterns or ["."])]
     command = Command(argv, env={"LC_ALL": "C"}, unset=["TAR_OPTIONS", "BLOCK_SIZE", "LS_BLOCK_SIZE"], scheduler=False)
     try:

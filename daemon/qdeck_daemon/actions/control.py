@@ -45,7 +45,8 @@ ACTIONS = {
     action.verb: action
     for action in (
         Action("kill", "killed", Ability.KILL, Kills, _QUEUED),
-        Action("hold", "held", Ability.HOLD, Holds, _QUEUED - {State.HELD}),
+        # An error would hide the hold, which then outlasts a `clear`.
+        Action("hold", "held", Ability.HOLD, Holds, _QUEUED - {State.HELD, State.ERROR}),
         Action("release", "released", Ability.HOLD, Holds, frozenset({State.HELD})),
         Action("clear", "cleared", Ability.CLEAR, Clears, frozenset({State.ERROR})),
     )
@@ -105,7 +106,7 @@ def _not_applicable(action: Action, job: Job) -> ActionResult:
         return ActionResult(job.ref, DONE, "It is already held.")
     if _QUEUED.isdisjoint(states_of(job)):
         return ActionResult(job.ref, FAILED, f"It has already left the queue ({job.state}).")
-    return ActionResult(job.ref, FAILED, f"It is {job.state}, so there is nothing to {action.verb}.")
+    return ActionResult(job.ref, FAILED, f"It {job.state.predicate}, so there is nothing to {action.verb}.")
 
 
 def _verdict(action: Action, before: Job, after: Job | None, refusal: str | None, doubt: str) -> ActionResult:
@@ -118,7 +119,7 @@ def _verdict(action: Action, before: Job, after: Job | None, refusal: str | None
     if after and action.verb == "clear":
         return ActionResult(before.ref, FAILED, f"It is still in error: {after.reason or 'no reason is given.'}")
     if after and action.verb == "hold" and State.PENDING not in states_of(after):
-        return ActionResult(before.ref, FAILED, f"It is {after.state}; a hold didn't stop it.")
+        return ActionResult(before.ref, FAILED, f"It {after.state.predicate}; a hold didn't stop it.")
     return ActionResult(before.ref, NOT_KNOWN, f"It may not be {action.done}: {doubt}.")
 
 

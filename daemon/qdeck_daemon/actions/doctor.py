@@ -10,6 +10,7 @@ from qdeck_daemon.actions.submit import submit
 from qdeck_daemon.fleet import Worker
 from qdeck_store.answers import Check, Progress
 from qdeck_store.errors import QdeckError, UsageError
+from qdeck_store.insight.failures import failure_sentence
 from qdeck_store.schedulers import NEEDS_URL
 from qdeck_store.spec import JobSpec, Parallel
 from qdeck_store.states import State
@@ -93,4 +94,5 @@ async def _trial(worker: Worker, name: str, spec: JobSpec, report: Report) -> Ch
     if job.state is State.SUCCEEDED:
         return Check(name, True, f"{job.ref} succeeded.")
     remedy = f"See `qdeck logs --stderr {job.ref}`." if job.started_at else "Try again when the cluster is less busy."
-    return Check(name, False, f"{job.ref} was {job.state}{': ' + job.reason if job.reason else '.'}", remedy)
+    why = failure_sentence(job) if job.state is State.FAILED else job.reason
+    return Check(name, False, f"{job.ref} {job.state.predicate}{': ' + why if why else '.'}", remedy)

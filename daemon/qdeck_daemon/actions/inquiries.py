@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from qdeck_backends.interface import Explains, MeasuresUsage, ReadsLogs, Stream
 from qdeck_daemon.tracking.link import Link
@@ -19,31 +19,48 @@ T = TypeVar("T")
 
 MAX_LOG_READ = 4 * MIB
 _MOST_ANSWERS = 512
+_LONGEST_PAUSE = 300
+
+
+class _Question(NamedTuple):
+    first_asked_at: float
+    asked_at: float
+    answer: asyncio.Future[Any]
+
+    def stands(self, lifetime: float, *, backs_off: bool) -> bool:
+        """Whoever follows a log keeps asking, so "not yet" and "no" last as long again as they have held."""
+        if not self.answer.done():
+            return True
+        if self.answer.cancelled() or not isinstance(error := self.answer.exception(), Refused | None):
+            return False
+        pause = min(self.asked_at - self.first_asked_at, _LONGEST_PAUSE) if error or backs_off else 0
+        return time.monotonic() - self.asked_at < max(pause, 0 if error else lifetime)
 
 
 class Inquiries:
     def __init__(self) -> None:
-        self._answers: dict[Hashable, tuple[float, asyncio.Future[Any]]] = {}
+        self._answers: dict[Hashable, _Question] = {}
 
     async def read_log(self, link: Link, job: Job, stream: Stream, offset: int, length: int) -> LogChunk:
         backend: ReadsLogs = await link.require(Ability.LOGS, ReadsLogs)
         job = _telling_task(link, job)
         if job.state.is_waiting and not job.restarts:
-            (job,) = await self._once(("look", job.uid, job.state), 2, lambda: link.ledger.look([job]))
+            await self._once(("look", job.uid, job.state), 2, lambda: link.ledger.look([job]), backs_off=True)
+            job = link.reader.job(job.uid) or job
         try:
             key = ("log", job.uid, job.state, job.started_at, stream)
             location = await self._once(key, 3600, lambda: backend.locate_log(job, stream))
             return await backend.read_log(location, offset, min(length, MAX_LOG_READ))
         except Refused:
             if job.state.is_waiting:
-                raise Refused(f"{job.ref} is {job.state}, and has no log yet.") from None
+                raise Refused(f"{job.ref} {job.state.predicate}, and has no log yet.") from None
             raise
 
     async def explain(self, link: Link, job: Job) -> Explanation:
         backend: Explains = await link.require(Ability.EXPLAIN, Explains)
         job = _first_task(link, job, State.ERROR, State.PENDING, State.HELD)
         if not job.state.is_waiting:
-            raise Refused(f"{job.ref} is {job.state}, not waiting.")
+            raise Refused(f"{job.ref} {job.state.predicate}, so it isn't waiting.")
         key = ("explain", job.uid, job.state, job.reason, job.slots, job.memory, job.time_limit)
         return await self._once(key, link.config.poll, lambda: backend.explain(job))
 
@@ -55,15 +72,16 @@ class Inquiries:
         lifetime = 600 if job.state.is_final else link.config.poll
         return await self._once(("usage", job.uid, job.state), lifetime, lambda: backend.usage(job))
 
-    async def _once(self, key: Hashable, lifetime: float, ask: Callable[[], Awaitable[T]]) -> T:
-        expires, answer = self._answers.pop(key, (0, None))
-        failed = answer is not None and answer.done() and (answer.cancelled() or answer.exception())
-        if answer is None or failed or (answer.done() and time.monotonic() > expires):
-            expires, answer = time.monotonic() + lifetime, asyncio.ensure_future(ask())
-        self._answers[key] = (expires, answer)
+    async def _once(
+        self, key: Hashable, lifetime: float, ask: Callable[[], Awaitable[T]], *, backs_off: bool = False
+    ) -> T:
+        question, now = self._answers.pop(key, None), time.monotonic()
+        if question is None or not question.stands(lifetime, backs_off=backs_off):
+            question = _Question(question.first_asked_at if question else now, now, asyncio.ensure_future(ask()))
+        self._answers[key] = question
         if len(self._answers) > _MOST_ANSWERS:
             del self._answers[next(iter(self._answers))]
-        result: T = await asyncio.shield(answer)
+        result: T = await asyncio.shield(question.answer)
         return result
 
 

@@ -33,7 +33,7 @@ async def restart(
     spec = link.reader.spec(job)
     parts = _failed_tasks(worker, job) if failed_only else [job]
     if job.state.is_waiting and not failed_only and not given(change) and job.state is not State.ERROR:
-        raise Refused(f"{job.ref} is {job.state}, and has not started yet.")
+        raise Refused(f"{job.ref} {job.state.predicate}, and has not started yet.")
     refusal = None
     in_place = spec is None or (job.state is State.RUNNING and not failed_only and not job.tasks)
     if in_place and not given(change) and link.profile.can(Ability.REQUEUE):

@@ -36,7 +36,7 @@ async def open_in_job(link: Link, job: Job, window: Window) -> Terminal:
     if job.state is not State.RUNNING and not job.state.is_final:
         (job,) = await link.ledger.look([job])
     if job.state is not State.RUNNING:
-        raise Refused(f"{job.ref} is {job.state}; a shell needs a running job.")
+        raise Refused(f"{job.ref} {job.state.predicate}; a shell needs a running job.")
     if job.user and link.profile.user and job.user != link.profile.user:
         raise Refused(f"{job.ref} belongs to {job.user}.")
     if job.tasks:

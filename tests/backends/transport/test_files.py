@@ -93,6 +93,8 @@ async def test_transfers_that_cannot_work_say_why(transport, remote, tmp_path):
         await transport.upload({"a": tmp_path / "missing"}, str(remote), print)
     with pytest.raises(Refused, match="missing"):
         await transport.download(f"{remote}/missing", [], tmp_path, print)
+    with pytest.raises(Refused, match="whole home"):
+        await transport.download((await transport.account()).home, [], tmp_path, print)
     with pytest.raises(UsageError, match="relative"):
         await transport.download(str(remote), ["../*"], tmp_path, print)
 

@@ -8,13 +8,15 @@ import click
 from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.records import Cluster, Job
 from qdeck_store.states import LIVE, State
+from qdeck_store.text import printable
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.json_records import is_stale, job_record
 from qdeck_tui.commands.options import cluster_option, json_option
-from qdeck_tui.commands.output import print_json, print_table
+from qdeck_tui.commands.output import print_json, print_table, warn
 from qdeck_tui.commands.session import Session
 
 HEADINGS = ("REF", "NAME", "USER", "STATE", "QUEUE", "SLOTS", "MEMORY", "ELAPSED", "NOTE")
+_USUAL_REPLY, _MENTIONED_FOR = 3, 12 * 3600
 
 
 @click.command()
@@ -31,12 +33,22 @@ def jobs(cluster: str | None, with_ended: bool, tasks: bool, states: tuple[str, 
     wanted = parse_states(states) or (set(State) if with_ended else LIVE)
     session = Session()
     clusters = session.listed(cluster)
+    _warn_of_unanswered(session, clusters)
     found = session.reader.jobs(cluster, wanted, unfold=tasks)
     if as_json:
         print_json(job_record(job, clusters) for job in found)
     else:
         empty = "No jobs." if with_ended or states else "No live jobs; --all lists ended ones."
         print_table(HEADINGS, (job_row(job, clusters) for job in found), empty=empty)
+
+
+def _warn_of_unanswered(session: Session, clusters: Mapping[str, Cluster]) -> None:
+    """Its absence from the list would tempt the user to submit it twice."""
+    now = time.time()
+    for cluster, sent_at, name, is_lost in session.reader.unanswered_submits(now - _MENTIONED_FOR, now - _USUAL_REPLY):
+        if cluster in clusters:
+            which = f"The submit {f'of {printable(name)} ' if name else ''}to {cluster} at {cells.local_time(sent_at)}"
+            warn(f"{which} {'left no trace there.' if is_lost else 'has had no reply; qdeck is still looking for it.'}")
 
 
 def parse_states(words: tuple[str, ...]) -> set[State]:

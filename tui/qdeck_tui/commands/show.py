@@ -90,7 +90,7 @@ def why(ref: str, as_json: bool) -> None:
     session = Session()
     job = session.job(ref)
     states = set(job.tasks or (job.state,))
-    answer: Record = {"ref": job.ref, "state": job.state, "summary": job.reason or f"It is {job.state}."}
+    answer: Record = {"ref": job.ref, "state": job.state, "summary": job.reason or f"It {job.state.predicate}."}
     answer |= {"details": [], "expected_start": None, "impossible": False, "cause": job.cause}
     answer |= {"failures": [], "stderr": None}
     expected_start = None
@@ -154,7 +154,7 @@ def usage(ref: str, as_json: bool) -> None:
     session = Session()
     job = session.job(ref)
     if job.started_at is None:
-        raise Refused(f"{job.ref} is {job.state}, and has not run.")
+        raise Refused(f"{job.ref} {job.state.predicate}, and has not run.")
     longest = longest_run(session.reader, job)
     job = hungriest_task(session.reader, job)
     report = sizing(job, session.client.usage(job.uid), time.time(), longest)

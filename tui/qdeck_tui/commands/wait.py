@@ -46,6 +46,7 @@ def wait(context: click.Context, refs: tuple[str, ...], timeout: str | None, as_
                     break
                 jobs = [job if job.state.is_final else session.reader.job(job.uid) or job for job in jobs]
                 _warn_of_outages(session, jobs, warned)
+                _warn_of_errors(jobs, warned)
     if as_json:
         clusters = {cluster.name: cluster for cluster in session.reader.clusters()}
         print_json(job_record(job, clusters) for job in jobs)
@@ -66,6 +67,13 @@ def _warn_of_outages(session: Session, jobs: Sequence[Job], warned: set[str]) ->
         if cluster.health in (Health.STALE, Health.NEEDS_LOGIN) and cluster.error != OVERDUE and name not in warned:
             warned.add(name)
             warn(f"{staleness(cluster)} Still waiting.")
+
+
+def _warn_of_errors(jobs: Sequence[Job], warned: set[str]) -> None:
+    for job in jobs:
+        if State.ERROR in (job.tasks or (job.state,)) and job.ref not in warned:
+            warned.add(job.ref)
+            warn(f"{job.ref} is stuck in error until it is cleared; see `qdeck why {job.ref}`. Still waiting.")
 
 
 def _status(jobs: Sequence[Job]) -> int:
