@@ -54,7 +54,8 @@ def remove_cluster(path: Path, name: str) -> None:
 def save_job_file(path: Path, values: Mapping[str, Any]) -> None:
     """Write these keys, removing those that are blank, and leave the rest of the file as it is."""
     document = _open(path)
-    filled = _filled(values)
+    # Even an empty [scratch] table asks for staging.
+    filled: dict[str, Any] = _filled(values) | ({"scratch": {}} if values.get("scratch") == {} else {})
     for key in values:
         spelling = _spelling(document, key)
         if key not in filled:

@@ -7,7 +7,7 @@ import pytest
 from qdeck_store.config_edit import save_job_file
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile import build_spec, read_job_file
-from qdeck_store.spec import JobSpec, Parallel
+from qdeck_store.spec import JobSpec, Parallel, Staging
 from qdeck_store.units import GIB
 
 JOB = """\
@@ -107,3 +107,5 @@ def test_saving_keeps_comments_and_other_keys(job_file):
     spec = read_job_file(job_file).spec_for("other", {})
     assert (spec.memory, spec.time, spec.slots, spec.array) == (4 * GIB, None, 2, "1-50")
     assert "# short" in job_file.read_text()
+    save_job_file(job_file, {"scratch": {}})
+    assert read_job_file(job_file).spec_for("other", {}).scratch == Staging()

@@ -16,7 +16,7 @@ from qdeck_backends.azure_batch.pools import PoolView
 from qdeck_backends.azure_batch.share import BAD_NAME
 from qdeck_backends.azure_batch.wire import Json
 from qdeck_backends.interface import Plan
-from qdeck_backends.jobscript import needs_warning, safe_name, upload_map
+from qdeck_backends.jobscript import needs_warning, refuse_foreign_file, safe_name, upload_map
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import UsageError
 from qdeck_store.forms import Field, Kind
@@ -137,8 +137,7 @@ def _as_script(spec: JobSpec) -> JobSpec:
     """Batch has no file of its own kind, so a plain script counts as one."""
     if spec.native is None:
         return spec
-    if directive := re.search(r"^(#SBATCH|#\$|#PBS|queue\b)", spec.native, re.MULTILINE):
-        raise UsageError(f"native: Azure Batch can't honour the file's {directive[1]} lines; use a TOML job file.")
+    refuse_foreign_file(spec.native, "Azure Batch")
     return replace(spec, script=spec.native, native=None)
 
 

@@ -13,7 +13,7 @@ from qdeck_backends.gridengine.logs import Outputs, path_of_directive
 from qdeck_backends.gridengine.request import job_name, request
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.gridengine.tasks import Array, as_task, labels, plan_array, task_numbers
-from qdeck_backends.jobscript import job_body, quote, refuse_for_native, safe_name, to_bytes
+from qdeck_backends.jobscript import job_body, quote, refuse_for_native, refuse_foreign_file, safe_name, to_bytes
 from qdeck_backends.transport.base import Account
 from qdeck_store.errors import UsageError
 from qdeck_store.records import Job
@@ -143,6 +143,8 @@ def _refuse_misfits(spec: JobSpec, written: Directives, folder: str) -> None:
             raise UsageError("directives: ask for tasks with the key array, not with -t.")
         return
     refuse_for_native(spec, "a qsub script")
+    if not directives.lines_of(spec.native):
+        refuse_foreign_file(spec.native, "Grid Engine")
     if _AWKWARD_FOLDER.search(folder):
         raise UsageError(f"workdir: Grid Engine can't start a qsub script in {folder!r}; use plain ASCII without $.")
 

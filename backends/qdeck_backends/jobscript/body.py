@@ -32,14 +32,6 @@ def job_body(
     return _text(lines + (_supervised(spec, dialect, tag, scratch, False) if spec.scratch else _plain(spec, dialect)))
 
 
-def refuse_for_native(spec: JobSpec, kind: str) -> None:
-    """Refuses the keys that only `job_body` carries out, for a script that the scheduler runs itself."""
-    launcher = spec.options.get(command.MPIEXEC_OPTION.name)
-    for key, used in (("scratch", spec.scratch), ("parallel", spec.parallel is Parallel.SHARDS), ("mpiexec", launcher)):
-        if used:
-            raise UsageError(f"{key}: {kind} runs as it is written; give it as `script` to use this key.")
-
-
 def _check(spec: JobSpec, dialect: Dialect) -> None:
     if spec.parallel is Parallel.MPI and dialect.mpi is None:
         raise UsageError("parallel: this cluster can't run mpi jobs.")

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 
 from qdeck_backends.interface import Plan, Refusals
-from qdeck_backends.jobscript import needs_warning, safe_name
+from qdeck_backends.jobscript import needs_warning, refuse_foreign_file, safe_name
 from qdeck_backends.local.ledger import Submission, Task
 from qdeck_backends.local.profile import DIALECT, QUEUE
 from qdeck_backends.local.shell import ShellJob
@@ -31,6 +31,7 @@ class LocalBackend(Watcher):
             raise UsageError("parallel: mpi needs mpiexec, which is not on the daemon's PATH.")
         if unknown := [id for id in spec.after if not self.queue.ledger.states(id)]:
             raise UsageError(f"after: {self.config.name} has no job {unknown[0]!r}.")
+        refuse_foreign_file(spec.native or "", "the local queue")
         folder = await self.job_folder(spec, tag)
         runnable = spec if spec.native is None else replace(spec, script=spec.native, native=None)
         setup = f"{self.config.setup}\n" if self.config.setup else ""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from qdeck_backends.interface import Plan
-from qdeck_backends.jobscript import quote, refuse_for_native, to_bytes
+from qdeck_backends.jobscript import quote, refuse_for_native, refuse_foreign_file, to_bytes
 from qdeck_backends.slurm import jobs
 from qdeck_backends.slurm.accounting import Accounting
 from qdeck_backends.slurm.actions import got_no_answer
@@ -57,6 +57,7 @@ def plan(spec: JobSpec, tag: str, folder: str, body: str, config: ClusterConfig)
     """`body` runs the command; a native script has none."""
     if spec.native is not None:
         refuse_for_native(spec, "an sbatch script")
+        refuse_foreign_file(spec.native, "Slurm", "#SBATCH", "#PBS", "#BSUB")
     script = amend("#!/bin/sh" if spec.native is None else spec.native, add=spec.directives)
     own = read_directives(script)
     for name in own.keys() & _UNSUPPORTED.keys():

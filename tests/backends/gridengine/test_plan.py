@@ -70,6 +70,7 @@ def test_keys_become_options(site, keys, expected):
         ({"nodes": 2, "gpus": 1}, "gpus: .*first node only"),
         ({"directives": ("-l a=b\nrm x",)}, "directives: "),
         ({"native": "true", "scratch": Staging()}, "scratch: "),
+        ({"native": "#SBATCH -n 4\ntrue"}, "native: .*#SBATCH"),
         ({"native": "true", "throttle": 2}, "throttle: "),
         ({"array": ",".join(str(n * n) for n in range(5000))}, "array: .*in parts"),
     ],

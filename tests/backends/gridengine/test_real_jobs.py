@@ -139,21 +139,18 @@ async def test_a_job_is_found_by_its_tag_whether_queued_or_finished(cell):
     sent = [await cell.prepare(spec) for spec in (sh("true", array="0,3", hold=True), sh("exit 4"), sh("true"))]
     tasks, (job,) = [await cell.backend.send(*each) for each in sent[:2]]
     cell.numbers.add(tasks[0].parent_id)
-    await cell.finish(job)
+    # This one has to write its own id, as if qsub could not.
+    unnoted = await cell.submit(sh("true", hold=True))
+    cell.bed.ssh("gridengine", f": >{await cell.backend.control.folder(unnoted.tag)}/id")
+    await cell.backend.release([unnoted])
+    await cell.finish(job, unnoted)
 
     queued, finished, unsent = [await cell.backend.find(plan.tag, receipt, since) for plan, receipt in sent]
     assert [(each.id, each.task_id, each.stdout) for each in queued] == [(t.id, t.task_id, t.stdout) for t in tasks]
     assert [(each.id, each.exit_code, each.stdout, each.tag) for each in finished] == [(job.id, 4, job.stdout, job.tag)]
     assert unsent == []
-    assert [each.id for each in await cell.backend.find(job.tag, None, since)] == [job.id]
-
-
-async def test_a_job_writes_its_own_id_if_qsub_could_not(cell):
-    job = await cell.submit(sh("true", hold=True))
-    cell.bed.ssh("gridengine", f": >{await cell.backend.control.folder(job.tag)}/id")
-    await cell.backend.release([job])
-    await cell.finish(job)
-    assert [each.id for each in await cell.backend.find(job.tag, None, job.submitted_at)] == [job.id]
+    for ended in (job, unnoted):
+        assert [each.id for each in await cell.backend.find(ended.tag, None, since)] == [ended.id]
 
 
 async def test_what_qsub_refuses_is_a_refusal(cell):

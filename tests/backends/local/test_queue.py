@@ -4,7 +4,7 @@ import pytest
 
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.records import Job
-from qdeck_store.spec import Resize
+from qdeck_store.spec import JobSpec, Resize
 from qdeck_store.states import State
 from tests.support.waiting import eventually
 
@@ -99,3 +99,8 @@ async def test_requeue_runs_the_job_again_under_its_id(machine):
 async def test_what_cannot_work_is_refused_by_name(machine, keys):
     with pytest.raises(UsageError, match=f"^{next(iter(keys))}: "):
         await machine.submit("true", **keys)
+
+
+async def test_a_schedulers_script_does_not_run_without_its_directives(machine):
+    with pytest.raises(UsageError, match=r"^native: .*#SBATCH"):
+        await machine.backend.plan(JobSpec(native="#!/bin/sh\n#SBATCH --array=1-9\ntrue\n"), "tag")

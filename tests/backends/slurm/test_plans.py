@@ -78,6 +78,16 @@ def test_a_native_shell_script_in_an_array_gets_its_task_id(shell, sees):
     assert subprocess.check_output(["/bin/sh", "-c", script], env={"SLURM_ARRAY_TASK_ID": "7"}) == b"7" * sees + b"\n"
 
 
+def test_another_schedulers_file_is_refused_unless_it_has_slurms_directives_too():
+    def plan(text):
+        return submit.plan(JobSpec(native=text), "tag", "/job", "", CONFIG)
+
+    assert plan("#!/bin/sh\n#$ -cwd\n#SBATCH -t 5\n") and plan("#!/bin/sh\n#$HOME\nqsub <<END\n#$ -cwd\nEND\n")
+    for text, words in (("#!/bin/sh\n\n#$ -t 1-9\ntrue\n", r"#\$ lines"), ("executable = a\nqueue 9\n", "HTCondor")):
+        with pytest.raises(UsageError, match=words):
+            plan(text)
+
+
 def test_directives_end_at_the_first_command():
     script = "#!/bin/sh\n\n# note\n#SBATCH -J a --hold # -p x\n##SBATCH -t 1\ntrue\n#SBATCH -n 2\n"
     assert read_directives(script) == {"job-name": "a", "hold": ""}

@@ -106,7 +106,7 @@ qdeck_remove_scratch() {
 
 qdeck_stage_in() {
   qdeck_inputs qdeck_copy_in && qdeck_uploads qdeck_copy_uploads || return
-  qdeck_note_inputs 2>/dev/null || :
+  qdeck_shielded qdeck_note_inputs 2>/dev/null || :
 }
 
 qdeck_stage_out() {

@@ -1,0 +1,31 @@
+"""What a file of a scheduler's own kind can't be combined with."""
+
+import re
+
+from qdeck_backends.jobscript.command import MPIEXEC_OPTION
+from qdeck_store.errors import UsageError
+from qdeck_store.spec import JobSpec, Parallel
+
+# Further down, such lines are more likely a here-document's, in a script that submits others.
+_HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
+_DIRECTIVE = re.compile(r"^(#SBATCH|#\$|#PBS|#BSUB)[ \t]+-", re.MULTILINE)
+_SUBMIT_DESCRIPTION = re.compile(r"^executable[ \t]*=.*?^queue\b", re.MULTILINE | re.DOTALL | re.IGNORECASE)
+
+
+def refuse_for_native(spec: JobSpec, kind: str) -> None:
+    """Refuses the keys that only `job_body` carries out, for a script that the scheduler runs itself."""
+    launcher = spec.options.get(MPIEXEC_OPTION.name)
+    for key, used in (("scratch", spec.scratch), ("parallel", spec.parallel is Parallel.SHARDS), ("mpiexec", launcher)):
+        if used:
+            raise UsageError(f"{key}: {kind} runs as it is written; give it as `script` to use this key.")
+
+
+def refuse_foreign_file(text: str, scheduler: str, *understood: str) -> None:
+    """Refuses a file whose directives are all another scheduler's, as it would run without what they ask for."""
+    header = _HEADER.match(text)
+    found = _DIRECTIVE.findall(header[0] if header else "")
+    if found and set(found).isdisjoint(understood):
+        remedy = "use a TOML job file, or give it as `script` to run it without them"
+        raise UsageError(f"native: {scheduler} can't honour the file's {found[0]} lines; {remedy}.")
+    if not text.startswith("#!") and _SUBMIT_DESCRIPTION.search(text):
+        raise UsageError(f"native: {scheduler} can't run an HTCondor submit description; use a TOML job file.")
