@@ -208,3 +208,10 @@ async def test_the_config_sets_keys_theme_and_columns(site, dashboard):
 async def test_a_bad_setting_is_named(dashboard, settings, complaint):
     with pytest.raises(UsageError, match=complaint):
         await dashboard(**settings).__aenter__()
+
+
+async def test_a_long_first_poll_shows_how_far_it_has_come(site, dashboard):
+    site.cluster(health="connecting", polled_at=None)
+    site.insert("meta", key="read:hpc", value="20000")
+    async with dashboard() as user:
+        await user.sees("Reading hpc… 20,000 jobs so far")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from qdeck_backends.interface import Backend
 from qdeck_daemon.tracking import reconcile
-from qdeck_daemon.tracking.listing import Listing, read_listing
+from qdeck_daemon.tracking.listing import Listing, OnProgress, read_listing
 from qdeck_daemon.tracking.recording import Recording, chunks
 from qdeck_store.errors import NoAccounting, QdeckError
 from qdeck_store.records import Job
@@ -34,10 +34,12 @@ class Ledger:
         self._heard_at: dict[str, float] = {}
         self._accounting_failures = 0
         self.accounting_error: str | None = None
+        # Its replacement after a config edit, which a submit that was under way must still reach.
+        self.heir: Ledger | None = None
 
-    async def list_jobs(self) -> Listing:
+    async def list_jobs(self, progress: OnProgress | None = None) -> Listing:
         self._listing.forget(self._heard_at.keys())
-        return await read_listing(self._backend, self._listing)
+        return await read_listing(self._backend, self._listing, progress)
 
     async def record_listing(self, db: Transaction, listing: Listing, *, as_history: bool) -> set[str]:
         """Gives the ids of the jobs that have left the queue and have no outcome yet."""
@@ -152,4 +154,6 @@ class Ledger:
         if self._live is not None:
             self._live.difference_update(written)
             self._live.update(job_id for job_id, is_live in written.items() if is_live)
+        if self.heir:
+            self.heir._note_written(written)
         self._changed()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Set
+from collections.abc import Awaitable, Callable, Set
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from itertools import chain
@@ -11,6 +11,10 @@ from qdeck_backends.interface import Backend
 from qdeck_store.records import Job
 
 _JOBS_BETWEEN_BREATHS = 2000
+_JOBS_BETWEEN_REPORTS = 10_000
+
+# Is told how many jobs have been parsed so far.
+OnProgress = Callable[[int], Awaitable[None]]
 
 
 @dataclass
@@ -37,8 +41,8 @@ class Listing:
                 self.range_tasks.pop(key, None)
 
 
-async def read_listing(backend: Backend, last: Listing) -> Listing:
-    listing = Listing()
+async def read_listing(backend: Backend, last: Listing, progress: OnProgress | None = None) -> Listing:
+    listing, reported = Listing(), 0
     unchanged_tasks: set[int] | None = None
     async with aclosing(backend.list_records()) as batches:
         async for batch in batches:
@@ -55,6 +59,8 @@ async def read_listing(backend: Backend, last: Listing) -> Listing:
                 elif key in last.range_tasks:
                     listing.range_tasks[key] = last.range_tasks[key]
                 listing.records[key] = ids
+            if progress and len(listing.changed) >= reported + _JOBS_BETWEEN_REPORTS:
+                await progress(reported := len(listing.changed))
             await asyncio.sleep(0)
     return listing
 

@@ -98,7 +98,7 @@ class Poller:
         link = self._link
         await link.survey_if_due(retry_login=True)
         with_capacity, self._capacity_due = self._capacity_due, not self._capacity_due
-        listing = await link.ledger.list_jobs()
+        listing = await link.ledger.list_jobs(self._note_progress if self._polled_at is None else None)
         capacity = await link.backend.capacity() if with_capacity else None
         now = time.time()
         async with link.writer.transaction() as db:
@@ -116,6 +116,12 @@ class Poller:
         self._polled_at = now
         link.login_needed = None
         await self._follow_up(gone)
+
+    async def _note_progress(self, count: int) -> None:
+        """Until its first poll is written, a cluster has nothing else to show."""
+        async with self._link.writer.transaction() as db:
+            await db.set_meta(f"read:{self._link.name}", str(count))
+        self._link.notify("clusters")
 
     async def _follow_up(self, gone: set[str]) -> None:
         """What may fail without making the listing any less true."""

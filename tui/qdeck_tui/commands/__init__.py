@@ -24,6 +24,10 @@ def open_dashboard() -> int:
     config = usable_config(paths)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The dashboard needs a terminal; in a pipe or script, use `qdeck jobs`.")
+    if not paths.daemon_is_running():
+        from qdeck_tui.dashboard.head_start import start_daemon
+
+        start_daemon(paths)
     from qdeck_tui.dashboard.app import run_dashboard
 
     return run_dashboard(paths, config)

@@ -1,5 +1,6 @@
 """What every part of one running dashboard shares."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -62,6 +63,12 @@ class Session:
                 self.memory.keep("set_aside", path)
                 return path
         return None
+
+    def jobs_read(self, names: Iterable[str]) -> int:
+        """How far these clusters' first polls have come, if they are long ones."""
+        with suppress(StoreError):
+            return self.store.glance(lambda reader: sum(int(reader.meta(f"read:{name}") or 0) for name in names))
+        return 0
 
     def _standing(self) -> list[object]:
         return [(each.name, each.health, each.read_only, each.profile) for each in self.clusters.values()]

@@ -148,7 +148,10 @@ class View(Widget, Generic[Record]):
         if text := self.viewport.query.filter:
             found = cropped([Span("Nothing matches ", "dim"), Span(text, "bold")], 70)
             return [found, [Span(f"{hint(self.screen, 'back')} clears the filter.", "dim")]]
-        return [[Span(f"Reading {', '.join(waiting)}…", "dim")]] if waiting else self.nothing_here()
+        if not waiting:
+            return self.nothing_here()
+        so_far = f" {count:,} jobs so far" if (count := self.session.jobs_read(waiting)) else ""
+        return [[Span(f"Reading {', '.join(waiting)}…{so_far}", "dim")]]
 
     def _remembered(self) -> Query:
         sort, text = (self.session.memory.text(f"{self.NAME}.{what}") for what in ("sort", "filter"))

@@ -1,0 +1,17 @@
+"""Starting the daemon while the dashboard is still loading."""
+
+import threading
+from contextlib import suppress
+
+from qdeck_daemon.connection import connect
+from qdeck_store.errors import QdeckError
+from qdeck_store.paths import Paths
+
+
+def start_daemon(paths: Paths) -> None:
+    def start() -> None:
+        # The dashboard's link tries again, and shows what went wrong.
+        with suppress(QdeckError):
+            connect(paths).close()
+
+    threading.Thread(target=start, daemon=True).start()
