@@ -1,6 +1,5 @@
 """CPU time to poll an Azure Batch job of 10,000 tasks, against the SDK's own models on the same replies.
 
-Run from the repository's root: python -m benchmarks.azure_polling
 The stand-in serves from another thread, whose time is not counted.
 """
 
@@ -13,6 +12,7 @@ import time
 from azure.batch.aio import BatchClient
 from azure.core.credentials import AzureNamedKeyCredential
 
+from benchmarks import report
 from qdeck_backends.azure_batch.jobs import TASK_FIELDS
 from tests.backends.azure_batch import driver
 from tests.backends.azure_batch.standin import StandIn, scheduler
@@ -67,12 +67,8 @@ async def one_run():
         return models, first, later
 
 
-async def main():
-    times = [statistics.median(column) for column in zip(*[await one_run() for _ in range(RUNS)], strict=True)]
-    print(f"{TASKS:,} tasks, median CPU seconds of {RUNS} runs")
-    for label, seconds in zip(("the SDK's models", "qdeck, first poll", "qdeck, 1% changed"), times, strict=True):
-        print(f"{label:20} {seconds:6.3f} s {times[0] / seconds:7.1f}x")
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+def run():
+    times = [statistics.median(column) for column in zip(*[asyncio.run(one_run()) for _ in range(RUNS)], strict=True)]
+    labels = ("The SDK's models", "qdeck, first poll", "qdeck, 1% changed")
+    rows = [(label, report.seconds(cpu), f"{cpu / times[0]:.2g}") for label, cpu in zip(labels, times, strict=True)]
+    report.table(f"Reading an Azure Batch job of {TASKS:,} tasks", ("", "CPU time", "Ratio"), rows)

@@ -1,6 +1,5 @@
 """CPU time, longest stall and memory to read 100,000 YARN applications: streamed, against one `json.loads`.
 
-Run from the repository's root: python -m benchmarks.yarn_listing
 The reply is a captured application, repeated, and comes from memory.
 """
 
@@ -9,19 +8,14 @@ import json
 import time
 import tracemalloc
 from itertools import pairwise
-from pathlib import Path
 
+from benchmarks import report
+from benchmarks.schedulers import yarn_applications
 from qdeck_backends.yarn.applications import read_applications
 from qdeck_backends.yarn.manager import CHUNK
 from qdeck_backends.yarn.replies import stream_items
 
 COUNT = 100_000
-CAPTURE = Path(__file__).parents[1] / "tests/backends/yarn/captures/applications.json"
-
-
-def reply():
-    app = json.loads(CAPTURE.read_bytes())["apps"]["app"][0] | {"applicationType": "SPARK"}
-    return json.dumps({"apps": {"app": [app | {"id": f"application_1_{n}"} for n in range(COUNT)]}}).encode()
 
 
 async def streamed(data):
@@ -46,17 +40,14 @@ async def measure(read, data):
     return marks[-1] - marks[0], max(after - before for before, after in pairwise(marks))
 
 
-async def main():
-    data = reply()
-    print(f"{COUNT:,} applications, {len(data) / 1e6:.0f} MB")
-    for read in (whole, streamed):
-        cpu, stall = await measure(read, data)
+def run():
+    data, rows = yarn_applications(COUNT), []
+    for label, read in (("One json.loads", whole), ("qdeck, streamed", streamed)):
+        times = asyncio.run(measure(read, data))
         tracemalloc.start()
-        await measure(read, data)
+        asyncio.run(measure(read, data))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(f"{read.__name__:9} {cpu:.2f} s CPU, longest stall {stall * 1000:.0f} ms, peak {peak / 1e6:.0f} MB")
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+        rows.append((label, *map(report.seconds, times), report.size(peak / 1e6)))
+    title = f"Reading {COUNT:,} YARN applications, {report.size(len(data) / 1e6)} of JSON"
+    report.table(title, ("", "CPU time", "Longest stall", "Peak memory"), rows)

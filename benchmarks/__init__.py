@@ -1,0 +1,1 @@
+"""`make bench`: qdeck beside its peers, and alone at scale. docs/performance.md describes the method."""

@@ -1,0 +1,103 @@
+"""Sorting, filtering, jumping and searching in qdeck's dashboard, each timed until the right rows are on screen."""
+
+import re
+import statistics
+from collections import defaultdict
+from contextlib import closing
+
+from benchmarks.dashboards import rows, selected
+from benchmarks.slurm.model import FIRST_ID, name_of
+from qdeck_store.listings import HISTORY, JOBS
+from qdeck_store.reader import Reader
+from qdeck_store.windows import Query
+
+ROUNDS = 3
+_SORT_OF = {"mem": "memory"}
+_KEPT_ROW = 20
+_HEADINGS = 3
+
+
+class Tour:
+    """`times` has a list for each kind of step and step."""
+
+    def __init__(self, terminal, db):
+        self._terminal, self._db = terminal, db
+        self.times = defaultdict(lambda: defaultdict(list))
+
+    def sort_and_jump(self):
+        """From each sort to the next: with the cursor on the first row, then on a row that it has to keep."""
+        terminal, db = self._terminal, self._db
+        for sort in self._sorts():
+            query = Query(JOBS, sort)
+            first, last = self._ids(query.first(db, 5)), self._ids(query.last(db, 1))
+            self._time("Sort", sort, ">", lambda: self._sorted_by() == sort and self._starts(first))  # noqa: B023
+            self._time("Jump to end", f"by {sort}", "G", lambda: [selected(terminal)] == last)  # noqa: B023
+            self._time("Jump to end", f"back by {sort}", "g", lambda: self._starts(first))  # noqa: B023
+        kept = Query(JOBS).at(db, _KEPT_ROW)
+        terminal.time("j" * _KEPT_ROW, lambda: selected(terminal) == int(kept.record.id))
+        for sort in self._sorts():
+            near = self._ids(Query(JOBS, sort).around(db, kept, 1))
+            self._time("Sort", f"{sort}, keeping a row", ">", lambda: self._sorted_by() == sort and self._has(near))  # noqa: B023
+        self.show("g", JOBS)
+
+    def _sorts(self):
+        """Those that `>` goes through. It skips columns that there is no room for."""
+        while True:
+            headings = [_SORT_OF.get(word, word) for word in re.findall("[a-z]+", self._headings().lower())]
+            sorts = ["default", *(each for each in headings if each in JOBS.orders), "default"]
+            yield (sort := sorts[sorts.index(self._sorted_by()) + 1])
+            if sort == "default":
+                return
+
+    def _headings(self):
+        return self._terminal.lines[_HEADINGS].partition("││")[0]
+
+    def _sorted_by(self):
+        arrow = re.search(r"(\w+)[↑↓]", self._headings().lower())
+        return _SORT_OF.get(arrow[1], arrow[1]) if arrow else "default"
+
+    def _has(self, ids):
+        return str(ids)[1:-1] in str(list(rows(self._terminal)))
+
+    def search(self, kind, listing, text):
+        """Letter by letter, as it is typed."""
+        terminal = self._terminal
+        terminal.time("/", lambda: "Filter" in terminal.lines[-4])
+        for length in range(1, len(text) + 1):
+            typed = text[:length]
+            first = self._ids(Query(listing, filter=typed).first(self._db, 5))
+            self._time(kind, typed, typed[-1], lambda: f"/{typed} " in terminal.text and self._starts(first))  # noqa: B023
+        first = self._ids(Query(listing).first(self._db, 5))
+        terminal.time("escape", lambda: "Filter" not in terminal.lines[-4] and self._starts(first))
+
+    def show(self, key, listing):
+        first = self._ids(Query(listing).first(self._db, 5))
+        self._terminal.time(key, lambda: self._starts(first))
+
+    def _time(self, kind, step, key, shown):
+        self.times[kind][step].append(self._terminal.time(key, shown))
+
+    def _starts(self, ids):
+        return list(rows(self._terminal))[:5] == ids
+
+    def _ids(self, window):
+        return [int(entry.record.id) for entry in window.entries]
+
+
+def slowest_steps(terminal, home, queue):
+    """For each kind, the step whose median time is longest, as (seconds, step)."""
+    with closing(Reader(home.paths)) as reader:
+        tour = Tour(terminal, reader.db)
+        tour.show("g", JOBS)
+        for _ in range(ROUNDS):
+            tour.sort_and_jump()
+            for text in (name_of(queue.live[queue.size // 2]), "state:run", "nosuch"):
+                tour.search("Filter", JOBS, text)
+            tour.show("5", HISTORY)
+            for text in (name_of(FIRST_ID - 9 * queue.size), "state:fail", "nosuch"):
+                tour.search("History search", HISTORY, text)
+            tour.show("1", JOBS)
+    return {
+        kind: max((statistics.median(times), step) for step, times in steps.items())
+        for kind, steps in tour.times.items()
+    }

@@ -1,0 +1,164 @@
+"""qdeck, turm and lazyslurm at their default settings, one after another, on the same jobs."""
+
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+
+from benchmarks import dashboards, queries, report
+from benchmarks.home import Home, cpu_until_quiet
+from benchmarks.recorder import Recorder
+from benchmarks.slurm.cluster import Cluster
+from qdeck_backends.testing.command import EXECUTABLE
+
+PEERS = Path(sys.prefix) / "peers" / "bin"
+PROGRAMS = {"qdeck": EXECUTABLE, "turm": PEERS / "turm", "lazyslurm": PEERS / "lazyslurm"}
+SIZES = (1_000, 10_000, 100_000)
+LAUNCHES = {"qdeck": 9, "turm": 9, "lazyslurm": 2}
+# Whole numbers of poll intervals. qdeck lists nodes at every second poll.
+RESTS = {"qdeck": 60, "turm": 10, "lazyslurm": 15}
+_POLLS_UNDER_KEYS = 6
+_SHOWS_A_COUNT = 100_000
+
+
+def run(sizes=SIZES):
+    results = {}
+    for size in sizes:
+        with Cluster(size, nodes=size // 20) as cluster, Home(history=10 * size) as home:
+            results[size] = found = _measure(cluster, home)
+        _print_figures(size, found)
+    _print_targets(results[sizes[-1]], results[sizes[0]].qdeck, sizes)
+
+
+def environment(home, cluster):
+    return home.env | {"PATH": f"{cluster.bin}:{home.env['PATH']}", "USER": cluster.queue.user}
+
+
+def _measure(cluster, home):
+    env = environment(home, cluster)
+    found = {name: SimpleNamespace() for name in PROGRAMS}
+    home.configure(hpc=cluster.table)
+    home.start()
+    launches = {name: [] for name in PROGRAMS}
+    # In turns, so that a slow spell of the machine falls on all. The first round fills caches, and doesn't count.
+    for turn in range(max(LAUNCHES.values()) + 1):
+        for name in (name for name in PROGRAMS if turn <= LAUNCHES[name]):
+            terminal, *times = dashboards.launch(PROGRAMS[name], env)
+            with terminal:
+                launches[name] += [times] if turn else []
+    for name, times in launches.items():
+        found[name].first_row, found[name].first_key = map(median, zip(*times, strict=True))
+    for name in ("turm", "lazyslurm"):
+        with dashboards.launch(PROGRAMS[name], env)[0] as terminal:
+            found[name].keys = dashboards.key_presses(terminal)
+            found[name].cpu, (found[name].memory,) = dashboards.at_rest([terminal.process], RESTS[name])
+    ours = found["qdeck"]
+    ours.listing = median(_list_running(home, cluster) for _ in range(9))
+    ours.cold, ours.first_poll, ours.later_poll = _from_cold(cluster)
+    with dashboards.launch(EXECUTABLE, env)[0] as terminal:
+        ours.steps = queries.slowest_steps(terminal, home, cluster.queue)
+        ours.keys = _keys_during_polls(terminal, home, cluster)
+        ours.cpu, (ours.memory, ours.daemon_memory) = _at_rest(terminal, home, cluster)
+    return SimpleNamespace(**found)
+
+
+def _list_running(home, cluster):
+    started_at = time.perf_counter()
+    output = subprocess.check_output([EXECUTABLE, "jobs", "--state", "running"], env=home.env)
+    elapsed = time.perf_counter() - started_at
+    assert output.count(b" running ") == cluster.queue.step
+    return elapsed
+
+
+def _from_cold(cluster):
+    """The time to the first row with no daemon and no store, and the CPU time of the first and of later polls."""
+    times = []
+    for _ in range(3):
+        with Home() as home:
+            home.configure(hpc=cluster.table)
+            with Recorder([EXECUTABLE], home.env) as terminal:
+                if cluster.queue.size >= _SHOWS_A_COUNT:
+                    terminal.when(lambda: "jobs so far" in terminal.text)
+                times.append(terminal.when(lambda: dashboards.rows(terminal)) - terminal.started_at)
+    queue = cluster.queue
+    with Home() as home:
+        # Started on an empty queue, so that the daemon's start-up doesn't count as part of the first poll.
+        with Cluster(0, 0) as empty:
+            home.configure(other=empty.table)
+            home.start()
+        first = cpu_until_quiet(home.daemon, lambda: (home.configure(hpc=cluster.table), home.start()))
+        later = []
+        for _ in range(4):
+            cluster.advance()
+            later.append(cpu_until_quiet(home.daemon, home.poll))
+    cluster.serve(queue)
+    # The mean, as every second poll lists the nodes too.
+    return median(times), first, sum(later) / len(later)
+
+
+def _keys_during_polls(terminal, home, cluster):
+    def keep_polling():
+        for _ in range(_POLLS_UNDER_KEYS):
+            time.sleep(1)
+            cluster.advance()
+            home.poll()
+
+    cluster.prepare(_POLLS_UNDER_KEYS)
+    with ThreadPoolExecutor() as pool:
+        polling = pool.submit(keep_polling)
+        times = dashboards.key_presses(terminal)
+        polling.result()
+    return times
+
+
+def _at_rest(terminal, home, cluster):
+    """Each poll finds 1% of the jobs changed."""
+    cluster.prepare(2)
+    home.poll()
+    cluster.advance()
+    (timer := threading.Timer(45, cluster.advance)).start()
+    time.sleep(5)
+    found = dashboards.at_rest([terminal.process, home.daemon], RESTS["qdeck"])
+    timer.join()
+    return found
+
+
+def _print_figures(size, found):
+    rows = []
+    for name, each in vars(found).items():
+        memory = report.size(each.memory) + (f" + {report.size(each.daemon_memory)}" if name == "qdeck" else "")
+        times = map(report.seconds, (each.first_row, each.first_key, median(each.keys), max(each.keys)))
+        rows.append((name, *times, memory, report.percent(each.cpu)))
+    headings = ("", "First row", "First key", "Key, median", "Key, worst", "Memory", "CPU at rest")
+    report.table(f"{size:,} jobs, {10 * size:,} in history, {size // 20:,} nodes", headings, rows)
+
+
+def _print_targets(found, small, sizes):
+    ours, turm = found.qdeck, found.turm
+    wait, room = report.seconds, report.size
+    targets = [
+        ("Launch to first row", wait, ours.first_row, turm.first_row, "turm", 0.75),
+        ("", wait, ours.first_row, small.first_row, f"qdeck at {sizes[0]:,} jobs", 1.2),
+        ("Launch to first key", wait, ours.first_key, turm.first_key, "turm", 0.75),
+        ("", wait, ours.first_key, small.first_key, f"qdeck at {sizes[0]:,} jobs", 1.2),
+        ("First row from cold", wait, ours.cold, found.lazyslurm.first_row, "lazyslurm", 0.25),
+        ("Worst key, during polls", wait, max(ours.keys), max(turm.keys), "turm's worst", 0.2),
+        *(
+            (f"{kind}, slowest ({step})", wait, seconds, median(turm.keys), "turm's median key", 0.5)
+            for kind, (seconds, step) in ours.steps.items()
+        ),
+        ("Dashboard's memory", room, ours.memory, turm.memory, "turm", 0.35),
+        ("With the daemon's", room, ours.memory + ours.daemon_memory, turm.memory, "turm", 1),
+        ("CPU at rest, with the daemon's", report.percent, ours.cpu, turm.cpu, "turm", 0.05),
+        ("CPU of a poll with 1% changed", wait, ours.later_poll, ours.first_poll, "the first poll", 0.2),
+        ("qdeck jobs --state running", wait, ours.listing, turm.first_row, "turm's first row", 0.25),
+    ]
+    rows = [
+        (measure, show(value), f"{show(base)}, {whose}", *report.verdict(value / base, most))
+        for measure, show, value, base, whose, most in targets
+    ]
+    report.table(f"Targets at {sizes[-1]:,} jobs", ("Measure", "qdeck", "Against", "Ratio", "At most", ""), rows)

@@ -1,0 +1,66 @@
+"""A folder of stand-in commands, and the queue that they serve."""
+
+import getpass
+import shlex
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.slurm import serve
+from benchmarks.slurm.model import Queue
+from benchmarks.slurm.render import COMMANDS
+
+ROOT = Path(__file__).parents[2]
+
+
+class Cluster:
+    def __init__(self, size, nodes):
+        self._temporary = tempfile.TemporaryDirectory(prefix="qd-slurm-")
+        self.folder = Path(self._temporary.name)
+        self.bin = self.folder / "bin"
+        for folder in (self.bin, self.folder / "replies"):
+            folder.mkdir()
+        for name in ("killed", "requests"):
+            (self.folder / name).touch()
+        start = f"import sys; sys.path.append({str(ROOT)!r}); from benchmarks.slurm.serve import main; main()"
+        for command in (*COMMANDS, "scancel"):
+            words = shlex.join([sys.executable, "-ISc", start, str(self.folder), command])
+            (self.bin / command).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+            (self.bin / command).chmod(0o755)
+        self.serve(Queue(size, nodes, getpass.getuser(), int(time.time())))
+
+    @property
+    def table(self):
+        """For qdeck's config."""
+        return {"scheduler": "slurm", "setup": f"PATH={shlex.quote(str(self.bin))}:$PATH"}
+
+    @property
+    def requests(self):
+        """Each command so far, as a list of words."""
+        return [line.split("\t")[1:] for line in (self.folder / "requests").read_text().splitlines()]
+
+    def reply_size(self, words):
+        """In bytes, for a request that qdeck has made."""
+        return Path(serve.reply_path(self.folder, self.queue.turn, "\t".join(["%s", *words]))).stat().st_size
+
+    def serve(self, queue):
+        self.queue = queue
+        (self.folder / "draft").write_text(" ".join(map(str, queue)))
+        (self.folder / "draft").replace(self.folder / "queue")
+
+    def advance(self):
+        self.serve(self.queue._replace(turn=self.queue.turn + 1))
+
+    def prepare(self, turns):
+        """Render the next turns' listings for qdeck now, so that doing it takes no core during a measurement."""
+        asked = set((self.folder / "requests").read_text().splitlines())
+        for request in (each for each in asked if ":^" in each and "--jobs" not in each):
+            for turn in range(self.queue.turn + 1, self.queue.turn + 1 + turns):
+                serve.render(self.folder, self.queue._replace(turn=turn), request)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._temporary.cleanup()

@@ -1,0 +1,100 @@
+"""What each command prints. Only the options that qdeck, turm and lazyslurm use are known; any other is an error."""
+
+import argparse
+import re
+from collections import Counter
+
+from benchmarks.slurm.model import PARTITIONS, iso
+
+_LETTERS = {"i": "jobarrayid", "j": "name", "M": "timeused", "P": "partition", "T": "state", "l": "timelimit"}
+_LETTERS |= {"D": "numnodes", "C": "numcpus", "m": "minmemory", "b": "tres-per-node", "Z": "workdir"}
+_TIMES = ("submittime", "starttime", "endtime")
+# Any other field's heading is its name in capitals.
+_HEADINGS = {
+    "jobarrayid": "JOBID",
+    "username": "USER",
+    "numcpus": "CPUS",
+    "numnodes": "NODES",
+    "statecompact": "ST",
+    "tres-alloc": "TRES_ALLOC",
+    "tres-per-node": "TRES_PER_NODE",
+    "minmemory": "MIN_MEMORY",
+    "timeused": "TIME",
+    "timelimit": "TIME_LIMIT",
+    "submittime": "SUBMIT_TIME",
+    "starttime": "START_TIME",
+    "endtime": "END_TIME",
+    "batchhost": "EXEC_HOST",
+    "restartcnt": "RESTART_COUNT",
+    "batchflag": "BATCH_FLAG",
+    "workdir": "WORK_DIR",
+    "arrayjobid": "ARRAY_JOB_ID",
+    "arraytaskid": "ARRAY_TASK_ID",
+    "partitionname": "PARTITION",
+    "available": "AVAIL",
+    "time": "TIMELIMIT",
+    "cpusstate": "CPUS(A/I/O/T)",
+    "gresused": "GRES_USED",
+}
+
+
+def options_of(words):
+    parser = argparse.ArgumentParser()
+    for flag in ("--all", "--array", "--me", "--noheader", "--Node", "--summarize"):
+        parser.add_argument(flag, action="store_true")
+    for option in ("--Format", "--format", "--states", "--jobs", "--sort", "-u"):
+        parser.add_argument(option)
+    return parser.parse_args(words)
+
+
+def table(options, records, *, epoch_times):
+    """Each column is a field and the text that follows it."""
+    if options.Format:
+        columns = [(name.lower(), suffix) for name, suffix in re.findall(r"([\w-]+):([^,]*)", options.Format)]
+    else:
+        columns = [(_LETTERS[letter], suffix) for letter, suffix in re.findall(r"%(\w)([^%]*)", options.format)]
+    line = "".join(f"%({name})s{suffix.replace('%', '%%')}" for name, suffix in columns) + "\n"
+    if not options.noheader:
+        yield line % {name: _HEADINGS.get(name, name.upper()) for name, _ in columns}
+    times = [] if epoch_times else [name for name, _ in columns if name in _TIMES]
+    for record in records:
+        yield line % (record | {name: iso(record[name]) for name in times if record[name] != "N/A"})
+
+
+def squeue(queue, words, killed, epoch_times):
+    options = options_of(words)
+    numbers = queue.listed if options.states == "all" else queue.live
+    if options.jobs:
+        numbers = [number for number in map(int, options.jobs.split(",")) if number in numbers]
+    numbers = reversed(numbers) if options.sort == "-i" else numbers
+    jobs = (queue.job(number, "CANCELLED" if number in killed else None) for number in numbers)
+    return table(options, jobs, epoch_times=epoch_times)
+
+
+def sinfo(queue, words, killed, epoch_times):
+    options, nodes = options_of(words), map(queue.node, range(queue.nodes))
+    if not options.summarize:
+        return table(options, nodes, epoch_times=epoch_times)
+    sizes = Counter(node["partitionname"] for node in nodes)
+    return (f"{name}|up|{n}/0/0/{n}|{n * 32}/{n * 32}/0/{n * 64}|7-00:00:00|(null)\n" for name, n in sizes.items())
+
+
+def scontrol(queue, words, killed, epoch_times):
+    if words[-1] == "config":
+        return ["AccountingStorageType   = accounting_storage/slurmdbd\n", "SLURM_VERSION           = 22.05.8\n"]
+    if words[-1] == "partition":
+        return [f"PartitionName={name} MaxTime=7-00:00:00 State=UP\n" for name in PARTITIONS]
+    job = queue.job(int(words[-1]))
+    return [
+        "JobId={jobid} JobName={name}\n   JobState={state} Reason={reason} Dependency=(null)\n"
+        "   Partition={partition}\n   NodeList={nodelist}\n   NumNodes=1 NumCPUs={numcpus} NumTasks=1\n"
+        "   Command={command}\n   WorkDir={workdir}\n   StdErr={stderr}\n   StdOut={stdout}\n".format_map(job)
+    ]
+
+
+def nothing(queue, words, killed, epoch_times):
+    """No job leaves the queue without showing its outcome there, so accounting has nothing to add."""
+    return []
+
+
+COMMANDS = {"squeue": squeue, "sinfo": sinfo, "scontrol": scontrol, "sacct": nothing, "sstat": nothing}
