@@ -56,6 +56,8 @@ class JobSpec:
     pe: str | None = None
     # Paths on this machine, relative to `origin` or absolute.
     upload: tuple[str, ...] = ()
+    # When they were last sent, by this machine's clock. A restart sends only what is missing or has changed since.
+    uploaded_at: float | None = None
     workdir: str | None = None
     hold: bool = False
     env: dict[str, str] = field(default_factory=dict)
@@ -93,7 +95,7 @@ class JobSpec:
             keys.add(self.parallel.value)
         if self.scratch:
             keys |= {key for key in ("checkpoint", "resubmit") if getattr(self.scratch, key)}
-        return keys - {"name", "source", "origin", "secrets", "id_file", "options", "parallel"}
+        return keys - {"name", "source", "origin", "secrets", "id_file", "options", "parallel", "uploaded_at"}
 
     def to_dict(self, *, with_secrets: bool = False) -> dict[str, Any]:
         return asdict(self) | ({} if with_secrets else {"secrets": {}})

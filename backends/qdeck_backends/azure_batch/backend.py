@@ -108,7 +108,9 @@ class AzureBatchBackend(Backend):
     async def stage(self, plan: Plan, report: Report) -> str | None:
         # A Linux task makes its own folder, so a job without uploads needs no Storage key.
         if plan.folder and (plan.payload.uploads or plan.payload.on_windows):
-            await transfer.upload(await self._account.share(), plan.payload.uploads, plan.folder, report)
+            share = await self._account.share()
+            files = await transfer.still_to_send(share, plan.spec, plan.payload.uploads, plan.folder)
+            await transfer.upload(share, files, plan.folder, report)
         return str(plan.payload.job["id"])
 
     async def send(self, plan: Plan, receipt: str | None) -> list[Job]:

@@ -3,14 +3,17 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from qdeck_backends.azure_batch.service import together
-from qdeck_backends.azure_batch.share import BAD_NAME, Share
+from qdeck_backends.azure_batch.share import BAD_NAME, NotInShare, Share
+from qdeck_backends.jobscript import needs_sending
 from qdeck_backends.transport.base import Report
 from qdeck_store.answers import Progress
 from qdeck_store.errors import BadReply, Refused, UsageError
+from qdeck_store.spec import JobSpec
 
 _AT_ONCE = 4
 
@@ -44,6 +47,14 @@ def expand(uploads: Mapping[str, Path]) -> dict[str, Path]:
         if spelling.setdefault(name.lower(), name) != name:
             raise UsageError(f"upload: {name!r} and {spelling[name.lower()]!r} are one name in Azure Files.")
     return found
+
+
+async def still_to_send(share: Share, spec: JobSpec, files: Mapping[str, Path], folder: str) -> dict[str, Path]:
+    present: Mapping[str, int] = {}
+    if spec.uploaded_at is not None:
+        with suppress(NotInShare):
+            present = await share.walk(folder)
+    return {name: path for name, path in files.items() if needs_sending(spec, name, path, present)}
 
 
 async def _each(names: Iterable[str], copy: Callable[[str], Awaitable[None]]) -> None:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Container
 from pathlib import Path, PurePosixPath
 
 from qdeck_store.errors import UsageError
@@ -24,6 +25,16 @@ def upload_map(spec: JobSpec) -> dict[str, Path]:
                 if files.setdefault(each, path) != path:
                     raise _clash(each, files[each], path)
     return {name: path for name, path in files.items() if not _goes_with_a_folder(name, files)}
+
+
+def needs_sending(spec: JobSpec, name: str, path: Path, present: Container[str]) -> bool:
+    """On a restart, a file that is there and hasn't changed here is left alone: the job may have made it a result."""
+    if spec.uploaded_at is None or name not in present:
+        return True
+    try:
+        return path.is_file() and max(path.stat().st_ctime, path.lstat().st_ctime) >= spec.uploaded_at
+    except OSError:
+        return True
 
 
 def _matches(pattern: str, origin: Path) -> list[str]:

@@ -46,6 +46,7 @@ async def restart(
     spec = with_secrets(_again(worker, spec, job, parts, change), secrets)
     # Planned and staged first, so that a bad request or a missing file costs the running job nothing.
     backend, planned = await submit.plan(link, spec)
+    spec = submit.uploading_now(spec)
     receipt = await backend.stage(planned, report)
     if not failed_only:
         await _stop(worker, job, report)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,14 @@ async def plan(link: Link, spec: JobSpec) -> tuple[Submits, Plan]:
 
 async def submit(worker: Worker, spec: JobSpec, report: Report) -> Job:
     backend, planned = await plan(worker.link, spec)
+    spec = uploading_now(spec)
     receipt = await backend.stage(planned, report)
     return await send(worker, backend, planned, receipt, spec)
+
+
+def uploading_now(spec: JobSpec) -> JobSpec:
+    """The spec to record, for a job that is about to be staged."""
+    return replace(spec, uploaded_at=time.time()) if spec.upload else spec
 
 
 async def send(worker: Worker, backend: Submits, planned: Plan, receipt: str | None, spec: JobSpec) -> Job:

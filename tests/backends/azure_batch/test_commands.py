@@ -5,6 +5,7 @@ import pytest
 from tests.backends.azure_batch import driver
 from tests.backends.azure_batch.standin.state import new_key
 from tests.backends.azure_batch.test_examples import EXAMPLES
+from tests.backends.jobscript.restarts import check_restart_uploads
 from tests.clusters.keyring import secret_service
 from tests.support.waiting import wait_until
 
@@ -146,3 +147,7 @@ def test_the_daily_questions_are_answered(signed_in, service):
     assert "fits now" in qdeck.run("where", "--slots", "2", "--", "true").stdout.lower()
     assert "no node has 3 slots" in qdeck.run("where", "--slots", "3", "--", "true", status=None).stdout.lower()
     assert "free" in qdeck.run("doctor", "cloud").stdout
+
+
+def test_a_restart_uploads_what_changed_or_is_missing_and_spares_results(signed_in, work):
+    check_restart_uploads(signed_in, "cloud")

@@ -1,5 +1,7 @@
 """The daily questions about local jobs, through the `qdeck` command."""
 
+from tests.backends.jobscript.restarts import check_restart_uploads
+
 
 def test_why_and_usage(qdeck):
     assert "only" in qdeck.run("why", qdeck.submit("local", "--slots", 100_000, "--", "true")).stdout
@@ -28,3 +30,7 @@ def test_results_that_could_not_be_copied_back_are_listed_as_leftovers(qdeck):
     qdeck.run("leftovers", "--remove", "--yes")
     left = set(map(str, scratch.iterdir()))
     assert crashed not in left and str(scratch / "mine") in left
+
+
+def test_a_restart_uploads_what_changed_or_is_missing_and_spares_results(qdeck):
+    check_restart_uploads(qdeck, "local")
