@@ -96,7 +96,7 @@ class Fleet:
         await asyncio.gather(*(worker.link.close() for worker in self.workers.values()), return_exceptions=True)
 
     async def _apply(self, config: Config) -> None:
-        wanted = config.clusters if config.lists_clusters else await _found_here()
+        wanted = config.clusters if config.lists_clusters else await _found_here(self.reader)
         kept = {name: worker for name, worker in self.workers.items() if worker.link.config == wanted.get(name)}
         # A connection may have cost a one-time code and may carry shells, so only a new route ends it.
         connected = {
@@ -118,6 +118,8 @@ class Fleet:
         await asyncio.gather(*closing, return_exceptions=True)
         for link in links.values():
             link.transport.reconfigure(link.config)
+        for link in retired:
+            link.ledger.heir = links[link.name].ledger if link.name in links else None
         async with self.writer.transaction() as db:
             for name in links.keys() - kept.keys():
                 await clusters.register(db, links[name].config, links[name].profile)
@@ -134,11 +136,12 @@ def _is_blank(path: Path) -> bool:
         return True
 
 
-async def _found_here() -> dict[str, ClusterConfig]:
+async def _found_here(reader: Reader) -> dict[str, ClusterConfig]:
+    known = [each.name for each in reader.clusters() if each.polled_at and not each.host]
     fallback = ClusterConfig(FALLBACK, FALLBACK)
     transport = make_transport(fallback)
     try:
-        found = await detect_schedulers(transport, _DETECTION_TIMEOUT)
+        found = await detect_schedulers(transport, _DETECTION_TIMEOUT, known)
     finally:
         await transport.close()
     return {name: ClusterConfig(name, name) for name in found} | {FALLBACK: fallback}

@@ -66,6 +66,7 @@ def test_config_edits_apply_and_a_broken_one_leaves_the_last_good(qdeck, wait_un
         listing = qdeck.run("clusters", "--json")
         assert "keeps its last good config" in listing.stderr
         assert [cluster["health"] for cluster in json.loads(listing.stdout)] == ["ok", "ok"]
+    assert "FAIL  config" in qdeck.run("doctor", "local", status=1).stdout
     (qdeck.home / "config.toml").write_text(good)
     assert (qdeck.run("clusters").stderr, qdeck.run("daemon", "start").stdout) == ("", pid)
 

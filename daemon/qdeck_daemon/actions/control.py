@@ -68,9 +68,10 @@ async def act(worker: Worker, action: Action, jobs: Sequence[Job], report: Repor
             report(Progress(action.verb, len(results), len(jobs)))
             results |= await _act_on_batch(worker, action, batch)
             if len(batch) == _BATCH and all(results[job.uid].status == NOT_KNOWN for job in batch):
-                raise Unreachable("Not tried, as the jobs before it could not be read back.")
+                raise Unreachable("the jobs before it could not be read back.")
     except QdeckError as error:
-        results = {job.uid: ActionResult(job.ref, FAILED, str(error)) for job in jobs} | results
+        message = f"Not {action.done}: {error}" if isinstance(error, Unreachable) else str(error)
+        results = {job.uid: ActionResult(job.ref, FAILED, message) for job in jobs} | results
     return results
 
 

@@ -69,6 +69,8 @@ async def _scratch_checks(worker: Worker) -> list[Check]:
 
 async def _trial(worker: Worker, name: str, spec: JobSpec, report: Report) -> Check:
     link = worker.link
+    if link.config.read_only:
+        return Check(name, True, f"Not run: {link.name} is read-only in the config.")
     if missing := spec.keys_in_use() - set(link.profile.submit_keys) - {"command"}:
         return Check(name, True, f"Not run: {link.profile.title} has no {', '.join(sorted(missing))}.")
     if link.config.scheduler not in NEEDS_URL:

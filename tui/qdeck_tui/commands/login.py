@@ -42,8 +42,10 @@ def doctor(context: click.Context, cluster: str | None, run_jobs: bool, as_json:
     """
     session = Session()
     findings: list[tuple[str | None, Check]] = [(None, session.client.check_store())]
-    if not as_json:
-        _print(findings[0][1])
+    if error := session.client.start()["config_error"]:
+        findings.append((None, Check("config", False, error, "Correct it; until then the last good one is in use.")))
+    for _, check in () if as_json else findings:
+        _print(check)
     for name in [session.cluster(cluster).name] if cluster else [each.name for each in session.reader.clusters()]:
         with ProgressBar() as progress:
             checks = session.client.doctor(name, run_jobs=run_jobs, progress=progress)
