@@ -120,6 +120,10 @@ def test_an_alert_reaches_its_command_once_across_a_restart(qdeck, wait_until):
 
 
 def test_doctor_runs_jobs(qdeck):
+    # A stand-in, as this machine may have no MPI.
+    (launcher := qdeck.cwd / "mpiexec").write_text('#!/bin/sh\nshift 2; exec "$@"\n')
+    launcher.chmod(0o755)
+    qdeck.env["PATH"] = f"{qdeck.cwd}:{qdeck.env['PATH']}"
     checks = {check["name"]: check["ok"] for check in qdeck.json("doctor", "local", "--run-jobs")}
     assert checks.keys() >= {"store", "listing", "independent job", "array job", "communicating job"}
     assert all(checks.values())

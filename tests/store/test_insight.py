@@ -1,14 +1,18 @@
 """Answers worked out from records."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from qdeck_store.answers import Usage
 from qdeck_store.insight.failures import failure_sentence
+from qdeck_store.insight.placement import _judge
 from qdeck_store.insight.sizing import sizing
 from qdeck_store.insight.trends import fullest_measure
-from qdeck_store.records import Job, Scratch
-from qdeck_store.spec import Resize
-from qdeck_store.states import Cause, State
+from qdeck_store.profile import Ability, Profile
+from qdeck_store.records import Job, Node, Pool, Scratch
+from qdeck_store.spec import JobSpec, Resize
+from qdeck_store.states import Cause, Health, State
 from qdeck_store.units import GIB
 
 JOB = Job("1", State.SUCCEEDED, slots=8, memory=32 * GIB, time_limit=86400, started_at=1000, ended_at=4600)
@@ -41,6 +45,14 @@ def test_an_oversized_job_gets_a_smaller_request():
 def test_a_job_cut_short_is_only_ever_told_to_ask_for_more():
     job = JOB._replace(state=State.FAILED, cause=Cause.OUT_OF_MEMORY)
     assert sizing(job, Usage(10, GIB), now=9999).suggested == Resize(memory=64 * GIB)
+
+
+def test_a_native_script_is_not_said_to_fit():
+    profile = Profile("Slurm", (Ability.SUBMIT,), submit_keys=("native",))
+    cluster = SimpleNamespace(profile=profile, health=Health.OK)
+    pool, node = Pool("main", "up"), Node("n1", "idle", slots_total=8, slots_free=8)
+    assert _judge(cluster, pool, [node], JobSpec(command=("true",)))[0] == "fits now"
+    assert _judge(cluster, pool, [node], JobSpec(native="#SBATCH -n 500"))[0] == "unknown"
 
 
 def test_unknown_usage_is_not_zero():

@@ -71,6 +71,8 @@ def _judge(cluster: Cluster, pool: Pool, nodes: Sequence[Node], spec: JobSpec) -
         return Fit.WAIT if pool.nodes == 0 else Fit.UNKNOWN, "It has no nodes now."
     if lack := _shortage([_when_empty(node) for node in nodes], spec, "has"):
         return Fit.NEVER, lack
+    if spec.native is not None:
+        return Fit.UNKNOWN, "A native script's directives aren't read; give its size as flags in place of the file."
     if cluster.health is not Health.OK:
         return Fit.UNKNOWN, f"It is large enough, but the cluster is {cluster.health}."
     if pool.slots_free is not None and pool.slots_free < _slots(spec):
