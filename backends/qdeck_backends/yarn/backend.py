@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,10 @@ from qdeck_store.answers import Check, Explanation, LogChunk, Usage
 from qdeck_store.errors import QdeckError, Refused
 from qdeck_store.profile import Operation
 from qdeck_store.records import Job, Node
+from qdeck_store.states import State
 
 MOST_AT_ONCE = 8
+COPY_BACK_SECONDS = 45
 # Usage is summed over a job's containers, at one request each.
 MOST_MEASURED = 64
 
@@ -35,7 +38,7 @@ class YarnBackend(Submitting):
         async def kill_one(job: Job) -> None:
             try:
                 async with turns:
-                    await (self._kill_task(job) if job.parent_id else self._put(job.id, "state", "KILLED"))
+                    await (self._kill_task(job) if job.parent_id else self._kill_whole(job))
             except Refused as error:
                 refusals[job.id] = str(error)
 
@@ -154,12 +157,37 @@ class YarnBackend(Submitting):
     async def _put(self, app_id: str, key: str, value: object) -> None:
         await self.manager.call("PUT", self.manager.path_of(app_id, key), {key: value})
 
+    async def _kill_whole(self, job: Job) -> None:
+        if job.tag and job.state is State.RUNNING:
+            with suppress(QdeckError, TimeoutError):
+                async with asyncio.timeout(COPY_BACK_SECONDS):
+                    await self._let_copy_back(job)
+        await self._put(job.id, "state", "KILLED")
+
+    async def _let_copy_back(self, job: Job) -> None:
+        """Stop a staged job's tasks and wait for them: YARN's own kill gives them a quarter of a second."""
+        app = await self._application(job)
+        if not ((request := self.tracker.request(app)) and request.staged):
+            return
+        tasks = (await self.tracker.journal(app)).tasks
+        running = [number for number, task in tasks.items() if task.places and task.outcome is None]
+        for number in running:
+            with suppress(Rejected):  # It has just ended.
+                await self._terminate(tasks[number])
+        while not app.is_final and any(tasks[number].outcome is None for number in running):
+            await asyncio.sleep(1)
+            app = await self._application(job)
+            tasks = (await self.tracker.journal(app)).tasks
+
     async def _kill_task(self, job: Job) -> None:
         task = await self._task(await self._application(job), job)
         if task.outcome is None and not task.places:
             raise Refused(f"YARN can't cancel one waiting task; kill {job.parent_id}, or the task once it runs.")
         if task.outcome is None:
-            await self.manager.call("POST", f"{API}/containers/{task.places[0][0]}/signal/GRACEFUL_SHUTDOWN")
+            await self._terminate(task)
+
+    async def _terminate(self, task: Task) -> None:
+        await self.manager.call("POST", f"{API}/containers/{task.places[0][0]}/signal/GRACEFUL_SHUTDOWN")
 
     async def _application(self, job: Job) -> Application:
         if apps := await self.applications_by_id([job.parent_id or job.id]):

@@ -6,20 +6,27 @@ import posixpath
 import tarfile
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from yarl import URL
 
 from qdeck_backends.transport.base import Report
-from qdeck_backends.yarn.replies import Json, expecting, items
+from qdeck_backends.yarn.replies import expecting, items
 from qdeck_backends.yarn.web import Rejected, Web, read_json
 from qdeck_store.answers import Progress
 from qdeck_store.errors import BadReply, NeedsLogin, Refused, Unreachable
 from qdeck_store.units import MIB
 
-UPLOAD = "upload.tar"
+UPLOADS = "upload-*.tar"
 RESULTS = "results-*.tar"
+
+
+class Archive(NamedTuple):
+    name: str
+    size: int
+    modified: int
 
 
 def in_hdfs(folder: str | None) -> bool:
@@ -39,15 +46,14 @@ class Hdfs:
         with expecting("home folder"):
             return str(reply["Path"])
 
-    async def prepare(self, folder: str, files: Mapping[str, Path], report: Report) -> tuple[int, int] | None:
-        """Make the folder. Gives the size and time of its uploads, which may be those of an earlier run."""
+    async def prepare(self, folder: str, tag: str, files: Mapping[str, Path], report: Report) -> Archive | None:
+        """Make the folder. Gives its uploads, which may be those of an earlier run."""
         await self._call("PUT", folder, "MKDIRS", permission="700")
         if files:
-            return await self._upload(files, folder, report)
-        try:
-            return await self.status(posixpath.join(folder, UPLOAD))
-        except Refused:
-            return None
+            # Not over an earlier run's: YARN fails its waiting tasks if their file has changed.
+            return await self._upload(files, folder, UPLOADS.replace("*", tag), report)
+        earlier = await self._archives(folder, UPLOADS)
+        return earlier[-1] if earlier else None
 
     async def token(self, renewer: str, service: str) -> str:
         """A delegation token with which a secure cluster's nodes act for the user."""
@@ -56,8 +62,8 @@ class Hdfs:
         with expecting("delegation token"):
             return str(reply["Token"]["urlString"])
 
-    async def _upload(self, files: Mapping[str, Path], folder: str, report: Report) -> tuple[int, int]:
-        path = posixpath.join(folder, UPLOAD)
+    async def _upload(self, files: Mapping[str, Path], folder: str, name: str, report: Report) -> Archive:
+        path = posixpath.join(folder, name)
         with self._temporary() as archive:
             size = await asyncio.to_thread(_pack, files, archive)
             datanode = await self._redirect("PUT", path, "CREATE", overwrite="true", permission="600")
@@ -66,7 +72,7 @@ class Hdfs:
         stored, modified = await self.status(path)
         if stored != size:
             raise BadReply(f"HDFS holds only part of {path}.")
-        return size, modified
+        return Archive(name, size, modified)
 
     async def status(self, path: str) -> tuple[int, int]:
         reply = await self._call("GET", path, "GETFILESTATUS")
@@ -74,16 +80,10 @@ class Hdfs:
             return int(reply["FileStatus"]["length"]), int(reply["FileStatus"]["modificationTime"])
 
     async def fetch(self, folder: str, patterns: Sequence[str], into: Path, report: Report) -> list[str]:
-        reply = await self._call("GET", folder, "LISTSTATUS")
-        with expecting("folder listing"):
-            files: list[Json] = items(reply["FileStatuses"], "FileStatus")
-            # Where two containers wrote one name, the later wins.
-            files = sorted(files, key=lambda file: file["modificationTime"])
-            sizes = {
-                file["pathSuffix"]: file["length"] for file in files if fnmatch.fnmatch(file["pathSuffix"], RESULTS)
-            }
-        names, done, total = set(), 0, sum(sizes.values())
-        for name in sizes:
+        # Where two containers wrote one name, the later wins.
+        results = await self._archives(folder, RESULTS)
+        names, done, total = set(), 0, sum(each.size for each in results)
+        for name, _, _ in results:
             datanode = await self._redirect("GET", posixpath.join(folder, name), "OPEN")
             with self._temporary() as archive:
                 async with self._web.open("GET", datanode, timeout=0) as response:
@@ -92,6 +92,14 @@ class Hdfs:
                         report(Progress(name, done, total))
                 names |= await asyncio.to_thread(unpack, archive, patterns, into)
         return sorted(names)
+
+    async def _archives(self, folder: str, pattern: str) -> list[Archive]:
+        """Oldest first."""
+        reply = await self._call("GET", folder, "LISTSTATUS")
+        with expecting("folder listing"):
+            files = items(reply["FileStatuses"], "FileStatus")
+            found = [Archive(file["pathSuffix"], file["length"], file["modificationTime"]) for file in files]
+            return sorted((each for each in found if fnmatch.fnmatch(each.name, pattern)), key=attrgetter("modified"))
 
     def _temporary(self) -> IO[bytes]:
         self._spool.mkdir(parents=True, exist_ok=True)
@@ -137,7 +145,7 @@ async def _pieces(archive: IO[bytes], size: int, report: Report) -> AsyncIterato
     archive.seek(0)
     while piece := await asyncio.to_thread(archive.read, MIB):
         yield piece
-        report(Progress(UPLOAD, archive.tell(), size))
+        report(Progress("upload", archive.tell(), size))
 
 
 def unpack(archive: IO[bytes], patterns: Sequence[str], into: Path) -> set[str]:

@@ -70,6 +70,7 @@ def request_of(spec: JobSpec, tag: str, shape: Shape) -> Request:
         gpus=spec.gpus,
         tasks=format_tasks(spec.task_ids) or None,
         mpi=bool(shape.ranks),
+        staged=spec.scratch is not None,
     )
 
 

@@ -16,7 +16,7 @@ from qdeck_backends.jobscript import job_folder, safe_name, upload_map
 from qdeck_backends.transport.base import Command, Report
 from qdeck_backends.yarn import launch
 from qdeck_backends.yarn.applications import UNDECIDED, tidy
-from qdeck_backends.yarn.hdfs import UPLOAD, hdfs_path, in_hdfs
+from qdeck_backends.yarn.hdfs import hdfs_path, in_hdfs
 from qdeck_backends.yarn.listing import Listing
 from qdeck_backends.yarn.manager import API
 from qdeck_backends.yarn.nodes import gpus
@@ -74,8 +74,8 @@ class Submitting(Listing):
             app_id = str(reply["application-id"])
         keep_long_task_list(draft.request, self.task_lists)
         if plan.folder and in_hdfs(plan.folder):
-            if archive := await self.hdfs.prepare(hdfs_path(plan.folder), draft.files, report):
-                facts = (f"{plan.folder}/{UPLOAD}", *archive)
+            if archive := await self.hdfs.prepare(hdfs_path(plan.folder), plan.tag, draft.files, report):
+                facts = (f"{plan.folder}/{archive.name}", archive.size, archive.modified)
                 draft.master_plan |= zip(("upload", "upload.size", "upload.modified"), facts, strict=True)
         elif plan.folder and draft.files:
             await self.transport.upload(draft.files, plan.folder, report)

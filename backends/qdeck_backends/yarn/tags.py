@@ -9,7 +9,7 @@ APPLICATION_TYPE = "qdeck"
 # YARN takes ten tags of 100 ASCII characters, lower-cases them, and lists them joined by commas.
 LONGEST = 100
 _TAG, _SIZE, _TASKS, _TASKS_FILE = "qdeck=", "qdeck-size=", "qdeck-tasks=", "qdeck-tasks-file="
-_MPI = "qdeck-mpi"
+_MPI, _STAGED = "qdeck-mpi", "qdeck-staged"
 
 
 class Request(NamedTuple):
@@ -22,6 +22,7 @@ class Request(NamedTuple):
     # An array's task numbers.
     tasks: str | None = None
     mpi: bool = False
+    staged: bool = False
 
 
 def search_tag(tag: str) -> str:
@@ -32,7 +33,7 @@ def write_tags(request: Request) -> list[str]:
     tags = [search_tag(request.tag), _SIZE + "/".join(str(number or "") for number in request[1:6])]
     if request.tasks:
         tags.append(_TASKS + request.tasks.replace(",", "+") if _fits(request.tasks) else _TASKS_FILE + _name(request))
-    return tags + [_MPI] * request.mpi
+    return tags + [_MPI] * request.mpi + [_STAGED] * request.staged
 
 
 def keep_long_task_list(request: Request, folder: Path) -> None:
@@ -54,7 +55,7 @@ def read_tags(text: str, folder: Path) -> Request | None:
             return None
         tasks = (folder / name).read_text()
     slots, nodes, memory, time_limit, gpus = (int(part) if part else None for part in tags[_SIZE].split("/"))
-    return Request(tags[_TAG], slots, nodes, memory, time_limit, gpus, tasks or None, _MPI in tags)
+    return Request(tags[_TAG], slots, nodes, memory, time_limit, gpus, tasks or None, _MPI in tags, _STAGED in tags)
 
 
 def _fits(tasks: str) -> bool:

@@ -91,9 +91,9 @@ def test_plan_values_are_escaped_for_java():
 sizes = st.none() | st.integers(1, 2**40)
 
 
-@given(st.tuples(*[sizes] * 5), st.sets(st.integers(0, 10**6), max_size=40), st.booleans())
-def test_a_request_survives_yarns_treatment_of_tags(numbers, tasks, mpi):
-    request = Request("0a1b2c", *numbers, format_tasks(tasks) or None, mpi)
+@given(st.tuples(*[sizes] * 5), st.sets(st.integers(0, 10**6), max_size=40), st.booleans(), st.booleans())
+def test_a_request_survives_yarns_treatment_of_tags(numbers, tasks, mpi, staged):
+    request = Request("0a1b2c", *numbers, format_tasks(tasks) or None, mpi, staged)
     tags = write_tags(request)
     assert all(len(tag) <= LONGEST and tag.isascii() and "," not in tag for tag in tags)
     with tempfile.TemporaryDirectory() as folder:

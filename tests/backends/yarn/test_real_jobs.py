@@ -1,11 +1,13 @@
 """What the contract suite leaves out, on real YARN."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
+from qdeck_backends.yarn.hdfs import hdfs_path
 from qdeck_store.errors import Refused
-from qdeck_store.spec import JobSpec
+from qdeck_store.spec import JobSpec, Staging
 from qdeck_store.units import GIB, MIB
 from tests.backends.yarn.driver import driving, sh
 from tests.backends.yarn.target import submit_foreign
@@ -43,8 +45,9 @@ async def test_a_running_job_can_be_read_by_ranges_moved_and_given_priority(yarn
 
 
 async def test_an_array_keeps_its_throttle_and_a_running_task_can_be_killed(yarn):
-    first, second, third = await yarn.submit(sh('[ "$QDECK_TASK_ID" != 1 ] || sleep 600', array="1-3", throttle=1))
-    await yarn.reach(first, "running")
+    script = '[ "$QDECK_TASK_ID" != 1 ] || { echo begun; sleep 600; }'
+    first, second, third = await yarn.submit(sh(script, array="1-3", throttle=1))
+    await yarn.wait_for_log(first, "begun")
     listing = await yarn.listing()
     assert [listing[task.id].state for task in (first, second, third)] == ["running", "pending", "pending"]
     assert "throttle" in (await yarn.backend.explain(second)).summary
@@ -54,8 +57,24 @@ async def test_an_array_keeps_its_throttle_and_a_running_task_can_be_killed(yarn
     assert (await yarn.reach(third, "succeeded")).started_at >= (await yarn.reach(second, "succeeded")).ended_at
 
 
+async def test_a_killed_job_copies_back_and_a_rerun_leaves_its_uploads_alone(yarn, tmp_path):
+    (tmp_path / "in").write_text("half")
+    # It takes longer to stop than YARN would wait.
+    script = "trap 'sleep 3; cp in out; exit 143' TERM; echo begun; sleep 600 & wait"
+    spec = sh(script, upload=("in",), origin=str(tmp_path), scratch=Staging(copy_out=("out",)))
+    job = await yarn.submit(spec)
+    uploads = await yarn.backend.hdfs.prepare(hdfs_path(job.workdir), "", {}, None)
+    await yarn.backend.stage(await yarn.backend.plan(replace(spec, workdir=job.workdir), "again"), lambda done: None)
+    assert await yarn.backend.hdfs.status(f"{hdfs_path(job.workdir)}/{uploads.name}") == uploads[1:]
+    await yarn.wait_for_log(job, "begun")
+    assert await yarn.backend.kill([await yarn.reach(job, "running")]) == {}
+    assert (await yarn.reach(job, "failed")).signal == 15
+    assert await yarn.fetch(job, tmp_path / "back", "out") == {"out": "half"}
+
+
 async def test_a_job_at_its_time_limit_is_stopped_and_its_files_and_logs_are_kept(yarn, bed, tmp_path):
-    spec = sh("mkdir 'o ut'; echo half >'o ut/$a'; echo x >other; while :; do :; done", time=2)
+    busy = "perl -e '1 until (times)[0] > 0.2; sleep 600'"
+    spec = sh(f"mkdir 'o ut'; echo half >'o ut/$a'; echo x >other; {busy}", time=2)
     job = await yarn.reach(await yarn.submit(spec), "failed")
     assert job.cause == "time-limit"
     assert await yarn.fetch(job, tmp_path / "back", "o ut") == {"o ut/$a": "half\n"}
@@ -79,13 +98,15 @@ async def test_a_job_over_its_memory_is_out_of_memory(yarn):
     assert "physical" in job.reason.lower()
 
 
-async def test_a_shared_workdir_is_used_directly_and_the_job_is_found_again(bed, tmp_path):
+async def test_a_shared_workdir_holds_uploads_and_checkpoints_and_the_job_is_found_again(bed, tmp_path):
     table = {key: value for key, value in bed.cluster("yarn").items() if key not in ("host", "webhdfs")}
     (tmp_path / "in").write_text("text")
     folder, since = bed.workdir(), time.time()
     async with driving(table | {"user": bed.user()}, tmp_path) as direct:
-        job = await direct.submit(sh("cp in out", upload=("in",), origin=str(tmp_path), workdir=str(folder)))
-        await direct.reach(job, "succeeded")
+        spec = sh("cp state out || ! cp in state", upload=("in",), origin=str(tmp_path), workdir=str(folder))
+        spec = replace(spec, scratch=Staging(copy_out=("out",), checkpoint=("state",)))
+        await direct.reach(await direct.submit(spec), "failed")
+        job = await direct.reach(await direct.submit(spec), "succeeded")
         assert await direct.fetch(job, tmp_path / "back", "out") == {"out": "text"}
         assert [found.id for found in await direct.backend.find(job.tag, None, since)] == [job.id]
         assert await direct.backend.find("0" * 12, job.id + "9", since) == []

@@ -35,17 +35,20 @@ signal_family() {
 }
 
 watch() {
-  local watcher=$BASHPID round=0
-  while sleep 1; do
+  local watcher=$BASHPID round=0 stopping=
+  # Killing one task sends SIGTERM to the whole container, and nothing after it.
+  trap stopping=1 TERM
+  while :; do
+    sleep 1
     ((round++ % 5)) || measure
     if [ "$time_limit" ] && ((SECONDS > time_limit)); then
       : >timed-out
     elif [ -s failures ]; then
       sleep 2 # for the rank's last words
-    else
+    elif [ -z "$stopping" ]; then
       continue
     fi
-    signal_family TERM
+    [ "$stopping" ] || signal_family TERM
     sleep $GRACE
     signal_family KILL
   done
@@ -78,11 +81,12 @@ hertz=$(getconf CLK_TCK) page=$(getconf PAGESIZE) SECONDS=0
 
 watch >/dev/null 2>&1 &
 watcher=$!
+disown
 trap : TERM
 # The job keeps stderr, but this shell's notice that it was killed is dropped.
 { (run) 2>&3 3>&-; } 3>&2 2>/dev/null
 status=$?
-kill $watcher 2>/dev/null
+kill -s KILL $watcher 2>/dev/null
 measure
 
 if [ -e timed-out ]; then

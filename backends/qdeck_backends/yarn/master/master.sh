@@ -21,4 +21,4 @@ if ! [ -O "$classes" ]; then
   classes=classes
 fi
 # Stdout and stderr are kept for an MPI job's ranks.
-exec "$java" "${jvm_options[@]}" "-Xmx${master_heap}m" -cp "$classes:$classpath" Master >"$QDECK_LOGS/master" 2>&1
+exec "$java" "${jvm_options[@]}" "-Xmx${master_heap}m" -cp "$classpath:$classes" Master >"$QDECK_LOGS/master" 2>&1
