@@ -21,17 +21,12 @@ class Yarn(Service):
         hadoop, managers = Hadoop(bed, self.name, node_count=2), list(site.MANAGER_PORTS)
         hadoop.make_network()
         hadoop.configure(site.failover(hadoop.master) | site.aggregation(hadoop.master), managers)
-        hadoop.start_daemons(managers)
-        hadoop.spawn("timeline", hadoop.java("timeline"))
-        rmadmin = shlex.join(hadoop.java("rmadmin"))
-        # A manager always starts as the standby.
-        ready = (
-            f"info=$({CURL} {hadoop.url('rm1')}/ws/v1/cluster/info)\n"
-            f"case $info in *ACTIVE*) ;; *) {rmadmin} -transitionToActive --forceactive rm1 ;; esac\n"
-            + hadoop.nodes_are_up(CURL)
-        )
+        hadoop.start_daemons("timeline", [*managers, *hadoop.nodes])
+        rmadmin = shlex.join(hadoop.java("org.apache.hadoop.yarn.client.cli.RMAdminCLI"))
+        ready = hadoop.nodes_are_up(CURL)
         hadoop.wait_until_ready(ready, CURL)
         bed.wait_for(self.name, f"{CURL} http://{hadoop.master}:8188/ws/v1/applicationhistory/about", timeout=PATIENCE)
+        hadoop.rehearse()
         return {
             "cluster": hadoop.cluster(managers),
             "controller": "yarn.rm1",

@@ -16,20 +16,17 @@ from tests.clusters import yarn_site as site
 from tests.support.waiting import wait_until
 
 POM = Path(__file__).with_name("yarn_pom.xml")
+SOURCES = sorted(Path(__file__).with_name("yarn_java").glob("*.java"))
 LIGHT_JVM = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData"
-MAIN = {
-    "rm": "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager",
-    "nm": "org.apache.hadoop.yarn.server.nodemanager.NodeManager",
-    "namenode": "org.apache.hadoop.hdfs.server.namenode.NameNode",
-    "datanode": "org.apache.hadoop.hdfs.server.datanode.DataNode",
-    "timeline": "org.apache.hadoop.yarn.server.applicationhistoryservice.ApplicationHistoryServer",
-    "rmadmin": "org.apache.hadoop.yarn.client.cli.RMAdminCLI",
-}
+DAEMON_JVM = (
+    *("-Xmx512m", "-Xmn128m", "--add-opens=java.base/java.lang=ALL-UNNAMED", "-Djava.net.preferIPv4Stack=true"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote", "-XX:GuaranteedSafepointInterval=0"),
+)
 PATIENCE = 400
 
 
 def jars():
-    """The folder of Hadoop's jars, which Maven fills once for each version of the POM."""
+    """The folder of Hadoop's jars, which Maven fills once for each version of the POM and of our own classes."""
 
     def download(folder):
         if not (shutil.which("mvn") and shutil.which("javac")):
@@ -37,8 +34,16 @@ def jars():
         shutil.copy(POM, folder / "pom.xml")
         goal = ["dependency:copy-dependencies", "-DoutputDirectory=jars", "-Dmaven.artifact.threads=16"]
         host.run(["mvn", "-B", "-q", *goal], cwd=folder, env=os.environ | {"MAVEN_OPTS": LIGHT_JVM})
+        light = [f"-J{option}" for option in LIGHT_JVM.split()]
+        host.run([jdk() / "javac", *light, "-proc:none", "-cp", "jars/*", "-d", "classes", *SOURCES], cwd=folder)
+        Path(shutil.make_archive(folder / "own", "zip", folder / "classes")).rename(folder / "jars/own.jar")
 
-    return host.cached(f"hadoop-{hashlib.sha256(POM.read_bytes()).hexdigest()[:8]}", download) / "jars"
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (POM, *SOURCES))).hexdigest()
+    return host.cached(f"hadoop-{digest[:8]}", download) / "jars"
+
+
+def jdk():
+    return Path(shutil.which("javac")).resolve().parent
 
 
 class Hadoop:
@@ -52,8 +57,10 @@ class Hadoop:
         self.master = f"{self.subnet}.2"
         self.nodes = {f"nm{n}": f"{self.subnet}.{10 + n}" for n in range(1, node_count + 1)}
         self.webhdfs = f"http://{self.master}:{site.WEBHDFS_PORT}"
-        self.classpath = f"{self.root}/conf:{jars()}/*"
-        self.java_home = Path(shutil.which("javac")).resolve().parents[1]
+        # An archive serves only class paths that start with its jars.
+        self.classpath = f"{jars()}/*:{self.root}/conf"
+        self.archive = host.CACHE / f"{jars().parent.name}-classes" / "clients.jsa"
+        self.java_home = self.root / "jdk"
         self.krb5_conf = self.root / "krb5.conf"
         self.mounts = {}
 
@@ -77,13 +84,10 @@ class Hadoop:
         yarn = site.yarn(self.root, self.java_home) | yarn
         files = {"core-site": site.core(self.root, self.master), "hdfs-site": site.hdfs(self.master)}
         files |= {"yarn-site": yarn, "capacity-scheduler": site.capacity()}
-        for name in managers:
-            files[f"{name}/yarn-site"] = yarn | {"yarn.resourcemanager.ha.id": name}
-        for name, address in self.nodes.items():
-            files[f"{name}/yarn-site"] = yarn | site.node(self.root, name, address)
-            files[f"{name}/node-resources"] = site.resources(name)
-        files["timeline/yarn-site"] = yarn | {"yarn.timeline-service.enabled": "true"}
-        files["resource-types"] = {"yarn.resource-types": site.GPU}
+        files |= {"resource-types": {"yarn.resource-types": site.GPU}, "node-resources": site.NODE_RESOURCES}
+        files |= {name: {"yarn.resourcemanager.ha.id": name} for name in managers}
+        files |= {name: site.node(self.root, name, address) for name, address in self.nodes.items()}
+        files["timeline"] = {"yarn.timeline-service.enabled": "true"}
         for name, settings in files.items():
             host.write(conf / f"{name}.xml", site.as_xml(settings | (everywhere or {})))
         for pages in ("hdfs", "datanode"):  # Maven's jars lack HDFS's web pages, whose folders must exist.
@@ -92,14 +96,14 @@ class Hadoop:
         host.write(conf / "log4j.properties", site.LOG4J)
         host.write(conf / "cookie-secret", secrets.token_hex(), 0o600)
         host.write(self.krb5_conf, site.krb5_conf(self.root, self.master))
+        self._write_jdk()
         host.run(["chown", "-R", f"{self.user}:", self.root])
 
-    def start_daemons(self, managers):
-        for name in (*managers, *self.nodes):
-            self.spawn(name, self.java(name))
-        self.bed.shell(shlex.join([*self.java("namenode"), "-format", "-nonInteractive"]))
-        for name in ("namenode", "datanode"):
-            self.spawn(name, self.java(name))
+    def start_daemons(self, with_hdfs, alone):
+        """YARN's daemons can't share a JVM with each other, as their web servers keep static state."""
+        self.spawn(with_hdfs, self.java("Daemons", "hdfs", with_hdfs))
+        for name in alone:
+            self.spawn(name, self.java("Daemons", name))
 
     def spawn(self, name, argv):
         self.bed.spawn(f"{self.service}.{name}", argv, stop=signal.SIGKILL, mounts=self.mounts)
@@ -141,8 +145,22 @@ class Hadoop:
         variables = [f"HADOOP_HOME={self.root}", f"KRB5_CONFIG={self.krb5_conf}"]
         return [*enter, *become, "env", *variables, f"KRB5_KDC_PROFILE={self.krb5_conf}", *map(str, command)]
 
-    def java(self, name):
-        options = [*LIGHT_JVM.split(), "-Xmx256m", "--add-opens=java.base/java.lang=ALL-UNNAMED"]
-        options += ["-Djava.net.preferIPv4Stack=true", f"-Djava.security.krb5.conf={self.krb5_conf}"]
-        classpath = f"{self.root}/conf/{name}:{self.classpath}"
-        return self.inside(self.java_home / "bin/java", *options, "-cp", classpath, MAIN[name.rstrip("12")])
+    def java(self, *arguments):
+        options = [*LIGHT_JVM.split(), *DAEMON_JVM, f"-Djava.security.krb5.conf={self.krb5_conf}"]
+        return self.inside(self.java_home / "bin/java", *options, "-cp", self.classpath, *arguments)
+
+    def rehearse(self):
+        """Fill the archive of classes, which halves what each master and each other client costs to start."""
+
+        def record(folder):
+            options = [*LIGHT_JVM.split(), f"-XX:ArchiveClassesAtExit={folder / self.archive.name}"]
+            command = shlex.join([str(jdk() / "java"), *options, "-cp", self.classpath, "Rehearsal"])
+            self.bed.shell(command, env={"HADOOP_USER_NAME": self.user})
+
+        host.cached(self.archive.parent.name, record)
+
+    def _write_jdk(self):
+        """A JAVA_HOME whose java uses the archive, once it is there."""
+        sharing = f'[ ! -e {self.archive.parent}/.complete ] || set -- -XX:SharedArchiveFile={self.archive} "$@"'
+        host.write(self.java_home / "bin/java", f'#!/bin/sh\n{sharing}\nexec {jdk()}/java "$@"\n', 0o755)
+        (self.java_home / "bin/javac").symlink_to(jdk() / "javac")

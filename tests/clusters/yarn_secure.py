@@ -31,7 +31,7 @@ class SecureYarn(Service):
         env = {"KRB5_CONFIG": str(hadoop.krb5_conf), "KRB5CCNAME": f"FILE:{root}/ticket"}
         kinit = hadoop.inside("kinit", "-c", env["KRB5CCNAME"], "-kt", root / "user.keytab", hadoop.user)
         bed.wait_for(self.name, shlex.join(kinit))
-        hadoop.start_daemons(["rm1"])
+        hadoop.start_daemons("rm1", hadoop.nodes)
         ready = hadoop.nodes_are_up(CURL)
         hadoop.wait_until_ready(ready, CURL, env)
         setup = shlex.join(["export", *(f"{name}={value}" for name, value in env.items())])

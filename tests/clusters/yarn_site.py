@@ -11,6 +11,8 @@ NODE_VCORES = 8
 NODE_MEMORY_MB = 8192
 MANAGER_PORTS = {"rm1": 8088, "rm2": 9088}
 GPU = "yarn.io/gpu"
+# GPUs that YARN counts out, without the plugin that would look for real ones.
+NODE_RESOURCES = {f"yarn.nodemanager.resource-type.{GPU}": 2}
 WEBHDFS_PORT = 9870
 SERVICES = "org.apache.hadoop.yarn.server.resourcemanager"
 
@@ -55,7 +57,8 @@ def hdfs(master):
             "namenode.datanode.registration.ip-hostname-check": "false",
             "namenode.safemode.extension": 0,
             "datanode.hostname": master,
-            "heartbeat.interval": 1,
+            # By default, it looks for deleted blocks a hundred times a second.
+            "namenode.block.deletion.unlock.interval.ms": 10000,
         },
     )
 
@@ -70,7 +73,7 @@ def yarn(root, java_home):
             "scheduler.maximum-allocation-vcores": NODE_VCORES,
             "cluster.max-application-priority": 10,
             "resourcemanager.connect.retry-interval.ms": 500,
-            "resourcemanager.nodemanagers.heartbeat-interval-ms": 250,
+            "resourcemanager.nodemanagers.heartbeat-interval-ms": 500,
             "resourcemanager.client.thread-count": 4,
             "resourcemanager.scheduler.client.thread-count": 4,
             "resourcemanager.resource-tracker.client.thread-count": 4,
@@ -84,6 +87,7 @@ def yarn(root, java_home):
             "nodemanager.resource.memory.enforced": "false",
             "nodemanager.vmem-check-enabled": "false",
             "nodemanager.container-monitor.interval-ms": 2000,
+            "nodemanager.resource-monitor.interval-ms": 60000,
             "nodemanager.disk-health-checker.interval-ms": 1000,
             "nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 100,
             "nodemanager.sleep-delay-before-sigkill.ms": 3000,
@@ -102,11 +106,6 @@ def node(root, name, address):
             "log-dirs": f"{root}/{name}/logs",
         },
     )
-
-
-def resources(name):
-    """GPUs that YARN counts out, without the plugin that would look for real ones."""
-    return {f"yarn.nodemanager.resource-type.{GPU}": 2 if name == "nm2" else 0}
 
 
 def failover(master):
@@ -160,6 +159,8 @@ def capacity():
 def fair(root, master):
     return {
         "yarn.resourcemanager.hostname": master,
+        "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 1000,
+        "yarn.nodemanager.disk-health-checker.interval-ms": 120000,
         "yarn.resourcemanager.scheduler.class": f"{SERVICES}.scheduler.fair.FairScheduler",
         "yarn.scheduler.fair.allocation.file": root / "conf/fair-queues.xml",
         "yarn.scheduler.fair.user-as-default-queue": "false",

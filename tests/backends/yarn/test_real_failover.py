@@ -25,5 +25,5 @@ async def test_reads_and_writes_follow_the_active_manager(yarn, bed, tmp_path):
                 assert await yarn.backend.kill([job]) == {}
                 await yarn.reach(job, "cancelled")
             finally:
-                bed.admin("yarn", f"{rmadmin} -transitionToStandby rm2")
+                bed.admin("yarn", f"{rmadmin} -transitionToStandby rm2; {rmadmin} -transitionToActive rm1")
                 bed.wait_for("yarn", bed.manifest("yarn")["ready"])
