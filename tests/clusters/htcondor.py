@@ -14,8 +14,8 @@ PROGRAMS = (
     "usr/libexec/condor/*",
     "usr/lib/*.so*",
 )
-# Each machine's value of the attribute `Group`, for jobs to require.
-NODES = {"ht1": "stats", "ht2": "physics"}
+# Each machine's own settings. `Group` is for jobs to require, and the GPUs are pretend.
+NODES = {"ht1": {"Group": '"stats"'}, "ht2": {"Group": '"physics"', "MACHINE_RESOURCE_GPUs": "GPU-0 GPU-1"}}
 POOL = """\
 RELEASE_DIR = {release}/usr
 BIN = $(RELEASE_DIR)/bin
@@ -85,6 +85,11 @@ SLOT_TYPE_1 = 100%
 SLOT_TYPE_1_PARTITIONABLE = true
 STARTD_ATTRS = Group
 START = true
+# Stands in for cgroups, which would hold a job at its memory limit.
+use POLICY : Hold_If_Memory_Exceeded
+SUBMIT_REQUIREMENT_NAMES = Modest
+SUBMIT_REQUIREMENT_Modest = RequestCpus <= 1000
+SUBMIT_REQUIREMENT_Modest_REASON = "No job may ask for more than 1000 cores."
 
 NEGOTIATOR_INTERVAL = 2
 NEGOTIATOR_MIN_INTERVAL = 1
@@ -95,6 +100,8 @@ UPDATE_INTERVAL = 3
 STARTER_INITIAL_UPDATE_INTERVAL = 2
 STARTER_UPDATE_INTERVAL = 5
 SHADOW_QUEUE_UPDATE_INTERVAL = 5
+PERIODIC_EXPR_INTERVAL = 2
+POLLING_INTERVAL = 2
 CONDOR_FSYNC = false
 """
 READY = f'condor_q -totals && test "$(condor_status -af Machine | sort -u | wc -l)" = {len(NODES)}'
@@ -103,7 +110,7 @@ READY = f'condor_q -totals && test "$(condor_status -af Machine | sort -u | wc -
 class HTCondor(Service):
     name = "htcondor"
     needs = ("sshd",)
-    packages = ("patchelf",)
+    packages = ("patchelf", "gcc", "libc6-dev", "r-base-core")  # the last three are for examples/pi
 
     def fetch(self):
         trixie.download("htcondor", ["condor"])
@@ -126,8 +133,8 @@ class HTCondor(Service):
         # Killed outright, as in a crash: a schedd that is asked to stop evicts its jobs.
         schedd = master("schedd", "SCHEDD", stop=signal.SIGKILL)
         nodes = {
-            node: master(node, "STARTD", {"Group": f'"{group}"', "NETWORK_HOSTNAME": node}, node=node, scratch_gib=size)
-            for size, (node, group) in enumerate(NODES.items(), 1)
+            node: master(node, "STARTD", own | {"NETWORK_HOSTNAME": node}, node=node, scratch_gib=size)
+            for size, (node, own) in enumerate(NODES.items(), 1)
         }
         bed.wait_for(self.name, READY, env=env)
         profile = write(folder / "env.sh", f"export CONDOR_CONFIG={config} PATH={programs}:$PATH\n")

@@ -23,13 +23,16 @@ _SUBJECT = re.compile(r"\b(?:job|cluster|ClusterId ==) (\d+(?:\.\d+)?)", re.IGNO
 
 
 async def act(transport: Transport, program: str, jobs: Sequence[Job]) -> Refusals:
-    unmade = [job for job in jobs if job.native_state == UNMADE and job.parent_id]
-    refusals = {job.id: f"HTCondor has not made this job yet; act on all of {job.parent_id}." for job in unmade}
-    ids = {native_id(job): job.id for job in jobs if job.id not in refusals}
+    ids, refusals = {native_id(job): job for job in jobs}, {}
     batches = [list(ids)[at : at + _BATCH] for at in range(0, len(ids), _BATCH)]
     results = await transport.run_all([condor(program, *batch) for batch in batches]) if batches else []
     for batch, result in zip(batches, results, strict=True):
-        refusals |= {ids[each]: words for each, words in parse_refusals(program, result, batch).items()}
+        for each, words in parse_refusals(program, result, batch).items():
+            job = ids[each]
+            is_unmade = job.native_state == UNMADE and job.parent_id
+            refusals[job.id] = (
+                f"HTCondor has not made this job yet; act on all of {job.parent_id}." if is_unmade else words
+            )
     return refusals
 
 

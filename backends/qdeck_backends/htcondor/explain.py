@@ -7,7 +7,7 @@ from typing import NamedTuple
 from qdeck_backends.htcondor import slots
 from qdeck_backends.htcondor.classads import Columns, Row, condor, number, string
 from qdeck_backends.htcondor.ids import native_id
-from qdeck_backends.htcondor.jobs import HELD, IDLE, OUT_OF_MEMORY_HOLD, OVERTIME_HOLDS
+from qdeck_backends.htcondor.jobs import HELD, HOLD_CODE, IDLE, OUT_OF_MEMORY_HOLD, OVERTIME_HOLDS
 from qdeck_backends.htcondor.queue import UNMADE
 from qdeck_backends.transport.base import Transport
 from qdeck_store.answers import Explanation
@@ -17,7 +17,7 @@ from qdeck_store.units import KIB, MIB, format_size
 
 _FACTS = Columns(
     "condor_q",
-    {name: name for name in ("JobStatus", "HoldReasonCode", "DeferralTime", "RequestDisk")},
+    {name: name for name in ("JobStatus", "DeferralTime", "RequestDisk")} | {"HoldReasonCode": HOLD_CODE},
     {name: name for name in ("HoldReason", "LastRejMatchReason")},
 )
 _CONDITION = re.compile(r"^\[(\d+)\] +(\d+|never) +(\S.*)$", re.MULTILINE)
@@ -92,18 +92,23 @@ def judge(job: Job, facts: Row, analysis: Analysis, machines: Sequence[Row]) -> 
         return Explanation("It has a deferral time, and won't start before that.", details, start)
     if rejection and rejection != "no match found":
         summary = f"The negotiator passed it over: {rejection}."
-    elif analysis.tally("able to run") or analysis.tally("available to run"):
+    # The analysis counts a machine as able if a job now running there holds what this one needs.
+    elif analysis.tally(" to run") and any(slots.has_room(slot, _needs(job)) for slot in machines):
         summary = "There is room for it, and it waits for the negotiator to reach it."
-    elif analysis.tally("their own requirements") and not analysis.tally("match "):
+    elif analysis.tally("their own requirements") and not analysis.tally("match ") + analysis.tally(" to run"):
         summary = "The machines that suit it refuse it for now, by their own policy or for lack of room."
     else:
         summary = "The machines that suit it are busy."
     return Explanation(summary, details)
 
 
-def _too_large(job: Job, disk: int | None, machines: Sequence[Row]) -> str | None:
+def _needs(job: Job) -> dict[str, int]:
     share = job.nodes or 1
-    needs = {"Cpus": (job.slots or 1) // share, "Memory": (job.memory or 0) // share // MIB, "GPUs": job.gpus or 0}
+    return {"Cpus": (job.slots or 1) // share, "Memory": (job.memory or 0) // share // MIB, "GPUs": job.gpus or 0}
+
+
+def _too_large(job: Job, disk: int | None, machines: Sequence[Row]) -> str | None:
+    needs = _needs(job)
     for resource, wanted in needs.items():
         if wanted > (most := max(slots.size(slot, resource) for slot in machines)):
             if resource == "Memory":

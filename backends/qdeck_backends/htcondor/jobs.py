@@ -13,19 +13,29 @@ from qdeck_store.units import KIB, MIB
 NOT_SKIPPED = "QdeckSkip =!= true"
 CPU_TIME = "RemoteUserCpu + RemoteSysCpu"
 PEAK_MEMORY = "ResidentSetSize_RAW ?: ResidentSetSize"
+OUT_OF_MEMORY_HOLD = 34
+OVERTIME_HOLDS = (46, 47)
+# Where no cgroup enforces memory, the stock policy that does so has this subcode.
+_LAST_HOLD = "(HoldReasonCode ?: LastHoldReasonCode)"
+HOLD_CODE = (
+    f"ifThenElse({_LAST_HOLD} =?= 21 && (HoldReasonSubCode ?: LastHoldReasonSubCode) =?= 102,"
+    f" {OUT_OF_MEMORY_HOLD}, {_LAST_HOLD})"
+)
 # In `extra`: the job is ended by qdeck's own periodic_remove, which reads QdeckTimeLimit.
 HAS_OWN_LIMIT = "own-limit"
 
+# Left to its default, the request follows the memory in use, and is no limit that anyone chose.
+_MEMORY = 'stringListIMember("ImageSize", unparse(RequestMemory), " (),") ? undefined : RequestMemory'
 _NUMBERS = {
     "cluster": "ClusterId",
     "process": "ProcId",
     "total": "TotalSubmitProcs",
     "task": "QdeckTask",
     "status": "JobStatus",
-    "hold_code": "HoldReasonCode ?: LastHoldReasonCode",
+    "hold_code": HOLD_CODE,
     "priority": "JobPrio",
     "cpus": "RequestCpus",
-    "memory": "RequestMemory",
+    "memory": _MEMORY,
     "gpus": "RequestGPUs",
     "nodes": "MaxHosts",
     "own_limit": "QdeckTimeLimit",
@@ -72,8 +82,6 @@ _STATES = {
 }
 # By condor_hold, the job's own policy, or `hold = true`; and while its input is spooled. Any other hold is a fault.
 _WANTED_HOLDS = {1: State.HELD, 3: State.HELD, 15: State.HELD, 16: State.PENDING}
-OUT_OF_MEMORY_HOLD = 34
-OVERTIME_HOLDS = (46, 47)
 _STOPPED_FOR_TIME = 124
 
 

@@ -12,9 +12,9 @@ def text(key: str, value: str) -> str:
     if re.search(r"[\0\n\r]", value):
         raise UsageError(f"{key}: HTCondor can't take a line break here.")
     # The schedd fills these in when the job is matched, in every attribute, and has no escape that survives.
-    if "$$(" in value or "$(dollar)" in value.lower():
+    if re.search(r"\$\$\w*\(|\$\(dollar[):]", value, re.IGNORECASE):
         raise UsageError(f"{key}: HTCondor would expand the macro in {value[:40]!r}.")
-    return value.replace("$", "$(DOLLAR)")
+    return re.sub(r"\$(?=\w*\()", "$(DOLLAR)", value)
 
 
 def string(key: str, value: str) -> str:

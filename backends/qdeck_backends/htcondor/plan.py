@@ -88,6 +88,8 @@ def plan_native(spec: JobSpec, tag: str, config: ClusterConfig, home: str) -> Pl
     assert spec.native is not None
     if spec.pass_env:
         raise UsageError("pass_env: a description's environment is in its job's ad, which every user can read.")
+    if spec.scratch:
+        raise UsageError("scratch: a submit description runs as it is written, in HTCondor's own scratch folder.")
     description = read_description(spec.native)
     base, named = _locate(description, spec)
     if config.host or spec.workdir or spec.upload:

@@ -16,13 +16,19 @@ drop_all_but_results() {
   find job ! -type d ! -type f ! -exec test -f {} \; -exec rm -f {} \;
 } 2>/dev/null
 
-# HTCondor sends nothing back from a job that it removes. Chirp can, though it can't make folders.
+put() { condor_chirp put -perm 644 "$1" "$2" >&2; }
+
+# HTCondor sends nothing back from a job that it removes. Chirp can, but it makes no folders, and in 23.9 a file for a
+# missing one costs the job its connection.
 rescue_results() {
   PATH=$PATH:${_CONDOR_BIN:-/usr/bin}/../libexec/condor:${_CONDOR_BIN:-/usr/bin}/../libexec
-  cd job && find . ! -type d -exec sh -c '
-    for file; do condor_chirp put -perm 644 "$file" "${file#./}" >/dev/null 2>&1 && rm -f "$file"; done' sh {} +
+  cd job || return
+  for file in ./* ./.[!.]*; do
+    case $file in *[![:print:]]*) continue ;; esac
+    [ ! -f "$file" ] || { put "$file" "$file" && rm -f "$file"; }
+  done
   [ -n "$(find . ! -type d)" ] || return
-  if tar -chf "../$1" . && condor_chirp put -perm 644 "../$1" "$1" >/dev/null 2>&1; then
+  if tar -chf "../$1" . && put "../$1" "$1"; then
     echo "qdeck: some results are in $1" >&2
   else
     echo "qdeck: HTCondor would not take the results of a job that it was stopping" >&2

@@ -51,7 +51,9 @@ def attach(job: Job) -> Command:
 
 def in_job(job_id: str, command: Command) -> Command:
     """The command, run in the job's sandbox. Its words go on standard input, past ssh's splitting."""
-    return Command(["condor_ssh_to_job", job_id, "sh", "-s"], stdin=to_bytes(f"exec {quote_all(command.argv)}\n"))
+    return Command(
+        ["condor_ssh_to_job", "-auto-retry", job_id, "sh", "-s"], stdin=to_bytes(f"exec {quote_all(command.argv)}\n")
+    )
 
 
 class NodeReach:

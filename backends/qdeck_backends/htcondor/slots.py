@@ -1,7 +1,7 @@
 """Machines, from their slots. A dynamic slot is a part of a partitionable one, so only the latter is asked for."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from qdeck_backends.htcondor.classads import Columns, Row, number, string
 from qdeck_backends.interface import Capacity
@@ -58,6 +58,11 @@ def size(slot: Row, resource: str) -> int:
     return number(slot[f"TotalSlot{resource}"]) or _left(slot, resource)
 
 
+def has_room(slot: Row, needs: Mapping[str, int]) -> bool:
+    is_open = not _closed(slot) and slot["State"] not in _BUSY
+    return is_open and all(_left(slot, resource) >= wanted for resource, wanted in needs.items())
+
+
 def _left(slot: Row, resource: str) -> int:
     return max(0, number(slot[resource]) or 0)
 
@@ -84,10 +89,9 @@ def _node(name: str, slots: Sequence[Row]) -> Node:
         summed = sum(size(slot, resource) for slot in slots)
         total[resource] = min(summed, number(slots[0][f"Total{resource}"]) or summed)
         used[resource] = min(total[resource], sum(_used(slot, resource) for slot in slots))
-    closures = list(map(_closed, slots))
-    takers = (slot for slot, closed in zip(slots, closures, strict=True) if not closed and slot["State"] not in _BUSY)
-    free = min(total["Cpus"] - used["Cpus"], sum(_left(slot, "Cpus") for slot in takers if _left(slot, "Memory")))
-    closed = next(filter(None, closures), None) if not free else None
+    takers = (slot for slot in slots if has_room(slot, {"Memory": 1}))
+    free = min(total["Cpus"] - used["Cpus"], sum(_left(slot, "Cpus") for slot in takers))
+    closed = next(filter(None, map(_closed, slots)), None) if not free else None
     loaded = NodeState.FULL if used["Cpus"] and not free else NodeState.of_load(used["Cpus"], total["Cpus"])
     return Node(
         name,

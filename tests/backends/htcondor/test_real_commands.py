@@ -1,0 +1,78 @@
+"""The pi example, and what else needs the daemon and the commands."""
+
+import shutil
+import subprocess
+from pathlib import Path
+from statistics import mean
+
+import pytest
+
+from qdeck_backends.testing.waiting import wait_until
+
+pytestmark = pytest.mark.clusters("htcondor")
+
+PI = Path(__file__).parents[3] / "examples/pi"
+
+
+@pytest.fixture(autouse=True)
+def _configured(qdeck, bed):
+    qdeck.configure(stats=bed.cluster("htcondor", shell_wait="2s"))
+
+
+def estimates(qdeck, ref):
+    qdeck.run("fetch", ref, "out/*.out", "--to", into := qdeck.cwd / ref.partition(":")[2])
+    return [float(path.read_text()) for path in into.glob("out/*.out")]
+
+
+def test_the_pi_example_is_one_row_that_counts_up(qdeck):
+    folder = shutil.copytree(PI, qdeck.cwd / "pi")
+    subprocess.run(["cc", "-O2", "-static", "-o", "calcpi", "calcpi.c"], cwd=folder, check=True)
+    ref = qdeck.submit("stats", "pi/pi.sub")
+    counts = []
+
+    def has_ended():
+        (row,) = [row for row in qdeck.json("jobs", "--all") if row["name"] == "pi" and row["ref"] == ref]
+        assert sum(row["tasks"].values()) == 50
+        counts.append(row["tasks"].get("succeeded", 0))
+        return row["state"] in ("succeeded", "failed", "error")
+
+    wait_until(has_ended, 180, lambda: str(qdeck.job(ref)))
+    assert (counts == sorted(counts), counts[0] < 50, counts[-1]) == (True, True, 50)
+    found = estimates(qdeck, ref)
+    assert len(set(found)) > 45
+    assert mean(found) == pytest.approx(3.1416, abs=0.0005)
+    assert qdeck.job(f"{ref}.49")["hosts"] == "ht1"
+
+    twin = qdeck.submit("stats", "--array", "0-2", "pi/pi-r.sub")
+    qdeck.wait_for(twin, "succeeded", tasks={"succeeded": 3})
+    assert estimates(qdeck, twin) == pytest.approx([3.1416] * 3, abs=0.005)
+
+
+def test_keys_that_htcondor_lacks_are_refused_and_a_shell_gives_up_waiting(qdeck, bed):
+    for key, flags in [("mpi", ["--parallel", "mpi"]), ("queue", ["--queue", "x"]), ("nodes", ["--nodes", "2"])]:
+        assert key in qdeck.run("submit", "-c", "stats", *flags, "--", "true", status=2).stderr
+    shell = qdeck.terminal("shell", "-c", "stats", "--slots", "9")
+    assert shell.wait_exit() == 1
+    assert "no room" in shell.text
+    assert not bed.ssh(
+        "htcondor", "condor_q -af ClusterId -constraint 'QdeckShell isnt undefined && RequestCpus == 9'"
+    ).stdout
+
+    ref = qdeck.submit("stats", "--hold", "--", "true")
+    assert qdeck.job(f"{ref}.0")["ref"] == ref
+    assert [row["fit"] for row in qdeck.json("where", "--gpus", "1")] in (["fits now"], ["would wait"])
+
+
+def test_what_a_job_left_on_a_machine_is_reached_through_a_running_job(qdeck, bed):
+    there = ("--requirements", 'Machine == "ht2"')
+    doorway = qdeck.submit("stats", *there, "--", "sleep", "600")
+    (qdeck.cwd / "job.toml").write_text(
+        "command = 'echo 42 >result; chmod a-w \"$QDECK_FOLDER\"'\n[scratch]\ncopy_out = ['result']\n"
+    )
+    ref = qdeck.submit("stats", *there, "job.toml")
+    qdeck.wait_for(doorway, "running")
+    qdeck.wait_for(ref, "failed", exit_code=74)
+    (kept,) = qdeck.json("leftovers")
+    assert (kept["node"], kept["has_results"], kept["error"]) == ("ht2", True, None)
+    qdeck.run("leftovers", "--remove", "--results-too", "--yes")
+    assert not (bed.node_scratch("htcondor")["ht2"] / Path(kept["path"]).name).exists()

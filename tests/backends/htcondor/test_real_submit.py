@@ -1,0 +1,147 @@
+"""Submitting to the real pool: files both ways, descriptions of one's own, and job factories."""
+
+import os
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from qdeck_backends.htcondor import macros
+from qdeck_backends.htcondor.classads import Columns, string
+from qdeck_backends.testing.waiting import eventually
+from qdeck_store.errors import Refused
+from qdeck_store.spec import Resize
+from tests.backends.htcondor.driver import array_of
+
+pytestmark = pytest.mark.clusters("htcondor")
+
+AWKWARD = ['say "hi"', "it's", "$(Cluster) $ENV(HOME) $", "back\\slash\\", '\\"', "a;b, c=d #e", "né 世 \t."]
+PIECES = [*"\\\"'$() \t;,#=@xé\x1b", "$(", "ENV", "Cluster", "queue"]
+
+
+async def test_a_job_takes_its_files_along_and_brings_back_only_what_it_made(pool):
+    folder = pool.bed.workdir() / 'a $(x), "b"'
+    pool.shell(f"mkdir '{folder}'; cd '{folder}'; echo 'cat in*/a*' >step.sh; : >unnamed")
+    (pool.folder / "in, put").mkdir()
+    (pool.folder / "in, put/a$(b)\nc").write_text("data\n")
+    line = (
+        'sh step.sh; ls; hostname; echo "$KEY"; echo new >>step.sh; mkdir -p a/b; echo 1 >a/b/c; ln -s a link; mkfifo p'
+    )
+    job = await pool.submit(
+        line, workdir=str(folder), upload=["in, put", ], requirements='Group == "physics"', gpus=1,
+        pass_env=["KEY"], environ={"KEY": "hush-hush"}, hold=True, directives=["priority = 5"], account="lab.x",
+    )  # fmt: skip
+    before = (folder / "in, put/a$(b)\nc").stat().st_ctime_ns
+    ad = pool.shell(f"condor_q -long {job.id}")
+    assert "hush-hush" not in ad
+    assert 'AcctGroup = "lab.x"' in ad
+    assert (job.state, job.gpus, job.priority, job.workdir) == ("held", 1, 5, str(folder))
+
+    assert await pool.backend.release([job]) == {}
+    assert await pool.output(job) == "data\nin, put\nstep.sh\nht2\nhush-hush\n"
+    assert (folder / "a/b/c").read_text() == "1\n"
+    assert (folder / "step.sh").read_text().endswith("new\n")
+    assert (folder / "in, put/a$(b)\nc").stat().st_ctime_ns == before
+    made = {path.name for path in folder.iterdir()} - {"step.sh", "unnamed", "in, put"}
+    assert made == {"a", f"sh-{job.id}.out", f"sh-{job.id}.err"}
+    assert [each.id for each in await pool.backend.find(job.tag, None, pool.began)] == [job.id]
+    assert job.id in [each.id for each in await pool.backend.ended_since(pool.began)]
+    assert await pool.backend.find("qdeck-nothing", None, pool.began) == []
+
+
+async def test_any_name_or_variable_stays_text(pool):
+    chance = random.Random(0)
+    texts = AWKWARD + ["".join(chance.choices(PIECES, k=chance.randint(1, 8))) for _ in range(300)]
+    texts = [text for text in texts if not re.search(r"\$\$\w*\(", text)]
+    lines = [f"My.T{at} = {macros.string('name', text)}" for at, text in enumerate(texts)]
+    job = await pool.submit(["true"], name=AWKWARD[3], hold=True, directives=lines)
+    assert job.name == AWKWARD[3]
+    columns = Columns("condor_q", {}, {f"T{at}": f"T{at}" for at in range(len(texts))})
+    (row,) = columns.rows((await pool.backend.transport.run(columns.command(job.id))).stdout)
+    assert list(map(string, row.values())) == texts
+
+    variables = {f"V{at}": value for at, value in enumerate(texts)}
+    for own in ("\"OWN='x y' V0=lost\"", "OWN=x y; V0=lost"):
+        native = f"executable = /usr/bin/env\nenvironment = {own}\noutput = out\nshould_transfer_files = YES\nqueue\n"
+        printed = (await pool.output(await pool.submit(native=native, env=variables))).split("\n")
+        assert {"OWN=x y", *(f"{name}={value}" for name, value in variables.items())} <= set(printed)
+
+
+async def test_a_description_takes_what_it_names_and_some_of_its_jobs_can_be_rerun(pool):
+    files = {
+        "bin/show": '#!/bin/sh\ncat - "$1" common\n',
+        "jobs/common": "!\n",
+        "jobs/list": "a, 0\nb, 1\n",
+        "jobs/x": "",
+    }
+    files |= {"jobs/a.dat": "A", "jobs/b.dat": "B", "jobs/in.0": "0", "jobs/in.1": "1"}
+    for name, text in files.items():
+        (pool.folder / name).parent.mkdir(exist_ok=True)
+        (pool.folder / name).write_text(text)
+    (pool.folder / "bin/show").chmod(0o755)
+    pool.folder /= "jobs"
+    native = (
+        "executable = ../bin/show\narguments = $(set).dat\ninput = in.$(Process)\nshould_transfer_files = YES\n"
+        "transfer_input_files = common, \\\n  $(set).dat\noutput = logs/$(set).out\nqueue set, n from list\n"
+    )
+    first, second = await pool.submit(native=native, slots=2, time="1h")
+    assert (second.id, second.task_id, second.slots, second.time_limit) == (f"{first.parent_id}.1", "1", 2, 3600)
+    assert [await pool.output(job) for job in (first, second)] == ["0A!\n", "1B!\n"]
+    assert set(os.listdir(first.workdir)) == {"common", "list", "a.dat", "b.dat", "in.0", "in.1", "logs"}
+    with pytest.raises(Refused, match="no error file"):
+        await pool.log(first, "stderr")
+
+    Path(second.stdout).unlink()
+    (again,) = await pool.submit(native=native, array="1", workdir=first.workdir)
+    assert (again.task_id, await pool.output(again)) == ("1", "1B!\n")
+    assert await pool.log(first) == "0A!\n"
+
+
+async def test_a_refusal_has_htcondors_words(pool):
+    for keys, words in [
+        ({"slots": 1001}, "more than 1000 cores"),
+        ({"requirements": "Group =="}, "Parse error"),
+        ({"directives": ["universe = dreamy"]}, "dreamy"),
+    ]:
+        with pytest.raises(Refused, match=words):
+            await pool.submit(["true"], **keys)
+
+
+async def test_a_throttled_array_shows_all_its_tasks_though_few_exist(pool):
+    tasks = await pool.submit('test "$QDECK_TASK_ID" = 10 || exec sleep 600', array="10-50:10%2")
+    array = array_of(tasks)
+    assert [(task.id, task.task_id) for task in tasks] == [(f"{array.id}.{n}", f"{n + 1}0") for n in range(5)]
+    await pool.until(tasks[2], "running")
+    listed = await pool.listing(await pool.connect())
+    assert [listed[task.id].state for task in tasks[3:]] == ["pending"] * 2
+    assert "a few at a time" in (await pool.backend.explain(listed[tasks[4].id])).summary
+    assert tasks[4].id in await pool.backend.kill([listed[tasks[4].id]])
+    with pytest.raises(Refused, match="not made all"):
+        await pool.backend.resize(array, Resize(slots=2))
+
+    assert await pool.backend.hold([array]) == {}
+    assert {task.state for task in await pool.backend.look([array])} == {"held"}
+    # With these gone, the paused factory is all that is left of the cluster.
+    assert await pool.backend.kill(tasks[1:3]) == {}
+
+    async def only_unmade():
+        return [each for each in await pool.listing(fresh) if each.startswith(f"{array.id}.")] == [
+            t.id for t in tasks[3:]
+        ]
+
+    fresh = await pool.connect()
+    await eventually(only_unmade)
+    await pool.backend.kill([array])
+
+    async def gone():
+        return not await fresh.look([array])
+
+    await eventually(gone)
+
+
+async def test_an_array_past_the_limit_of_one_submit_is_made_bit_by_bit(pool):
+    pool.backend._site = pool.backend._site._replace(most_jobs=3)
+    tasks = await pool.submit(["true"], array="1-5", requirements="false")
+    assert [task.task_id for task in tasks] == list("12345")
+    assert pool.shell(f"condor_q -factory {tasks[0].parent_id} -af JobMaterializeMaxIdle") == "2000"
