@@ -1,0 +1,68 @@
+"""A small state folder for each store format, written by the release that had it and never changed."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from qdeck_backends.testing import Qdeck
+from qdeck_backends.testing.waiting import wait_until
+from qdeck_store.insight.trends import load_samples
+from qdeck_store.paths import Paths
+from qdeck_store.reader import Reader
+
+STORES = Path(__file__).with_name("stores")
+JOB_FILE = """
+name = "café [bold]"
+command = ["sh", "-c", 'echo "$GREETING $QDECK_TASK_ID"; test "$QDECK_TASK_ID" != 2 || exit 7']
+array = "1-3"
+memory = "256M"
+time = "10m"
+env = { GREETING = "hello" }
+workdir = "~/work"
+
+[scratch]
+copy_out = ["*.txt"]
+"""
+
+
+def configure(qdeck):
+    settings = {"keep_history": "24000d", "alerts": [{"on": "all", "command": "true"}]}
+    qdeck.configure(settings, local={"scheduler": "local", "slots": 4, "scratch": [str(qdeck.cwd)]})
+
+
+def measurements(paths):
+    """What a daemon would soon replace, as a reader gets it."""
+    with closing(Reader(paths)) as reader:
+        found = {"nodes": reader.nodes(), "pools": reader.pools(), "scratch": reader.scratch()}
+        found["load"] = load_samples(reader, "local", 0)
+    return json.loads(json.dumps({name: [each._asdict() for each in records] for name, records in found.items()}))
+
+
+def history(qdeck):
+    """What must stay, as the commands print it."""
+    refs = [job["ref"] for flags in ([], ["--tasks"]) for job in qdeck.json("jobs", "--all", *flags)]
+    return {"jobs": [qdeck.job(ref) for ref in sorted(set(refs))], "alerts": qdeck.json("alerts")}
+
+
+def freeze(folder):
+    with closing(Qdeck()) as qdeck:
+        configure(qdeck)
+        (qdeck.cwd / "job.toml").write_text(JOB_FILE)
+        refs = [qdeck.submit("local", "job.toml"), qdeck.submit("local", "--name", "plain", "--", "true")]
+        qdeck.run("wait", *refs, status=1)
+        qdeck.run("kill", "--yes", qdeck.submit("local", "--name", "killed", "--", "sleep", "600"))
+        qdeck.submit("local", "--name", "held", "--hold", "--slots", "2", "--", "true")
+        wait_until(lambda: {"failed", "succeeded", "cancelled"} <= {each["event"] for each in qdeck.json("alerts")})
+        qdeck.run("refresh")
+        expected = {"history": history(qdeck)}
+        qdeck.run("daemon", "stop")
+        qdeck.submitted.clear()
+        paths = Paths.under(qdeck.home)
+        expected["measurements"] = measurements(paths)
+        shutil.copytree(paths.state, folder / "state", ignore=shutil.ignore_patterns("daemon.*"))
+    for database in folder.rglob("*.db"):
+        with closing(sqlite3.connect(database)) as connection:
+            connection.execute("VACUUM")
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
