@@ -84,7 +84,10 @@ async def requeue(transport: Transport, jobs: Sequence[Job]) -> Refusals:
 
 
 async def _skip_delay(transport: Transport, job_ids: list[str]) -> None:
-    """Once a requeued job has stopped, Slurm makes it wait two minutes."""
+    """Once a requeued job has stopped, Slurm makes it wait two minutes.
+
+    Not all of that can go: a node fails a job that starts in the second in which its last run was revoked.
+    """
     for pause in _PAUSES_AFTER_REQUEUE:
         if not job_ids:
             return
@@ -93,6 +96,6 @@ async def _skip_delay(transport: Transport, job_ids: list[str]) -> None:
         delayed = ids.compress(job.id for job in jobs if job.state is State.PENDING and job.restarts)
         if groups := batches(delayed, _WORDS_IN_A_COMMAND):
             await transport.run_all(
-                [slurm("scontrol", "update", f"JobId={','.join(each)}", "StartTime=now") for each in groups]
+                [slurm("scontrol", "update", f"JobId={','.join(each)}", "StartTime=now+2") for each in groups]
             )
         job_ids = [job.id for job in jobs if job.state is State.FINISHING]

@@ -71,7 +71,8 @@ def _again(worker: Worker, spec: JobSpec, job: Job, parts: Sequence[Job], change
     # The same folder holds its checkpoints, and the other tasks' results.
     if spec.workdir is None and "workdir" in worker.link.profile.submit_keys:
         spec = replace(spec, workdir=job.workdir)
-    return resized(replace(spec, hold=False, after=() if job.started_at else spec.after), change)
+    stays_held = job.state is State.HELD and not job.started_at and "hold" in worker.link.profile.submit_keys
+    return resized(replace(spec, hold=stays_held, after=() if job.started_at else spec.after), change)
 
 
 async def _requeue(worker: Worker, parts: Sequence[Job]) -> str | None:

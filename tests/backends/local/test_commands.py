@@ -34,3 +34,9 @@ def test_results_that_could_not_be_copied_back_are_listed_as_leftovers(qdeck):
 
 def test_a_restart_uploads_what_changed_or_is_missing_and_spares_results(qdeck):
     check_restart_uploads(qdeck, "local")
+
+
+def test_a_held_job_that_is_restarted_at_a_new_size_stays_held(qdeck):
+    held = qdeck.submit("local", "--hold", "--", "true")
+    again = qdeck.job(qdeck.run("restart", "--yes", "--time", "5m", held).stdout.strip())
+    assert (again["state"], again["time_limit"]) == ("held", 300)

@@ -1,5 +1,7 @@
 """Acting on jobs in a real Slurm."""
 
+import time
+
 import pytest
 
 from qdeck_store.errors import Refused
@@ -38,11 +40,13 @@ async def test_refusals_name_the_jobs_they_are_about(cluster):
     assert await cluster.backend.look([mine._replace(id="60000000")]) == []
 
 
-async def test_a_requeued_task_starts_again_at_once(cluster):
+async def test_a_requeued_task_starts_again_without_the_long_delay(cluster):
     (task,) = await cluster.submit("sleep 600", array="4")
-    assert await cluster.backend.requeue([await cluster.until(task, "running")]) == {}
+    running, asked_at = await cluster.until(task, "running"), time.time()
+    assert await cluster.backend.requeue([running]) == {}
     again = await cluster.until(task, "running")
     assert again.restarts == 1
+    assert again.started_at > asked_at + 1, "in the same second, the node would have failed it"
     assert await cluster.backend.outcomes([again]) == []
 
 

@@ -104,7 +104,7 @@ async def test_a_warned_job_requeues_itself_and_resumes_from_its_checkpoint(clus
     cluster.shell(f"scancel --batch --signal=USR1 {job.id}")
     await cluster.until(job, "pending", "succeeded")
     # On a loaded machine the job may stop too slowly to escape Slurm's two-minute delay.
-    cluster.shell(f"scontrol update JobId={job.id} StartTime=now", check=False)
+    cluster.shell(f"scontrol update JobId={job.id} StartTime=now+2", check=False)
     assert await cluster.output(job) == "ready\nresumed\n"
     assert (await cluster.now(job)).restarts == 1
 
