@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Hashable, Iterable, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 
 from qdeck_backends import disks
@@ -10,6 +11,7 @@ from qdeck_backends.htcondor.classads import Columns, condor, literal, number
 from qdeck_backends.htcondor.history import History
 from qdeck_backends.htcondor.ids import native_id
 from qdeck_backends.htcondor.jobs import CPU_TIME, PEAK_MEMORY
+from qdeck_backends.htcondor.own_folders import Sweeper
 from qdeck_backends.htcondor.plan import plan_command, plan_native
 from qdeck_backends.interface import Capacity, Context, Plan, Refusals, Stream
 from qdeck_backends.jobscript import FolderBackend
@@ -44,7 +46,8 @@ class HTCondorBackend(FolderBackend):
         ),
         submit_keys=(
             *("command", "script", "native", "account", "slots", "memory", "time", "gpus", "array", "throttle", "smp"),
-            *("upload", "workdir", "hold", "env", "pass_env", "directives", "requirements", "scratch"),
+            *("upload", "workdir", "hold", "env", "pass_env", "directives", "requirements"),
+            *("scratch", "checkpoint", "resubmit"),
         ),
         shell_keys=("slots", "memory", "time", "gpus"),
         resize_waiting=("slots", "memory", "time"),
@@ -56,6 +59,7 @@ class HTCondorBackend(FolderBackend):
         self._site = site.Site()
         self._queue = queue.Queue(self.transport)
         self._history = History(self.transport)
+        self._sweeper = Sweeper(self.transport, self.config)
         self._listed = "true"
 
     async def survey(self) -> None:
@@ -67,21 +71,30 @@ class HTCondorBackend(FolderBackend):
         abilities = (each for each in type(self).profile.abilities if found.allows_shells or each not in _SHELLS)
         self.profile = replace(self.profile, abilities=tuple(abilities), version=found.version, user=user)
 
-    def list_records(self) -> AsyncGenerator[Sequence[Hashable], None]:
-        return self._queue.records(self._listed)
+    async def list_records(self) -> AsyncGenerator[Sequence[Hashable], None]:
+        over = self._sweeper.candidates()
+        async with aclosing(self._queue.records(self._listed, absent=over)) as batches:
+            async for batch in batches:
+                yield batch
+        self._sweeper.sweep(over)
 
     def parse_record(self, record: bytes | queue.Unmade) -> Iterable[Job]:
-        return queue.parse_record(record)
+        jobs = queue.parse_record(record)
+        return self._noted(list(jobs)) if isinstance(record, bytes) else jobs
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
-        return await self._queue.look(jobs)
+        return self._noted(await self._queue.look(jobs))
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
-        return await self._history.outcomes(jobs)
+        return self._noted(await self._history.outcomes(jobs))
 
     async def ended_since(self, since: float) -> list[Job]:
         found = await self._history.select(self._listed, since)
         return [job for job in found if (job.ended_at or since) >= since - 1]
+
+    def _noted(self, jobs: list[Job]) -> list[Job]:
+        self._sweeper.note(jobs, self.profile.user)
+        return jobs
 
     async def capacity(self) -> Capacity:
         details = (("Collector", self._site.collector),) if self._site.collector else ()
@@ -103,7 +116,7 @@ class HTCondorBackend(FolderBackend):
         return receipt
 
     async def send(self, plan: Plan, receipt: str | None) -> list[Job]:
-        return await submit.send(self.transport, self._queue, self._history, plan.payload, plan.tag)
+        return self._noted(await submit.send(self.transport, self._queue, self._history, plan.payload, plan.tag))
 
     async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
         return await submit.find(self._queue, self._history, tag, since)
@@ -165,3 +178,6 @@ class HTCondorBackend(FolderBackend):
             return Usage(number(row["cpu_time"]), peak * KIB) if peak else Usage()
         recorded = await self._history.outcomes([job])
         return Usage(recorded[0].cpu_time, recorded[0].peak_memory) if recorded else Usage()
+
+    async def close(self) -> None:
+        self._sweeper.close()

@@ -13,12 +13,13 @@ from qdeck_backends.htcondor import macros, script, settings
 from qdeck_backends.htcondor.classads import among
 from qdeck_backends.htcondor.description import Batch, Description, read_description
 from qdeck_backends.htcondor.named_files import NamedFiles, named_files
+from qdeck_backends.htcondor.own_folders import own_folder
 from qdeck_backends.htcondor.site import Site
 from qdeck_backends.interface import Plan
 from qdeck_backends.jobscript import job_folder, quote, quote_all, safe_name, upload_map
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import UsageError
-from qdeck_store.spec import JobSpec
+from qdeck_store.spec import JobSpec, Staging
 
 # How many jobs wait in the queue at once, of an array too large for one submit.
 _MOST_IDLE = 2000
@@ -41,34 +42,39 @@ class Submission(NamedTuple):
 
 def plan_command(spec: JobSpec, tag: str, config: ClusterConfig, home: str, site: Site) -> Plan:
     folder = _checked(job_folder(spec, tag, config, home), spec)
-    # Apart from the job's folder, so that `fetch` brings back neither links to the inputs nor secrets.
-    own_folder = posixpath.normpath(posixpath.join(home, re.sub("^~(/|$)", "", config.job_root), ".htcondor", tag))
-    if re.search(r"[,$\n\r]", own_folder):
-        raise UsageError(f"job_root: HTCondor can't transfer files from {own_folder!r}; choose a plainer path.")
-    files = {script.JOB_SCRIPT: script.job_script(spec, tag, config), script.RESULTS_SCRIPT: script.results_script()}
-    files |= {script.SECRETS: script.secrets_script(spec)} if spec.secrets else {}
+    own = own_folder(config, home, tag)
+    if re.search(r"[,$\n\r]", own):
+        raise UsageError(f"job_root: HTCondor can't transfer files from {own!r}; choose a plainer path.")
+    files = script.own_files(spec, tag, config)
     job_id = "$(Cluster).$(Process)" if spec.array else "$(Cluster)"
     streams = str(config.options.get("stream_logs", True)).lower()
     defaults = {
-        "executable": f"{own_folder}/{script.JOB_SCRIPT}",
+        "executable": f"{own}/{script.JOB_SCRIPT}",
         "arguments": job_id + " $(task)" * bool(spec.array),
         "output": f"{safe_name(spec)}-{job_id}.out",
         "error": f"{safe_name(spec)}-{job_id}.err",
         "stream_output": streams,
         "stream_error": streams,
         "should_transfer_files": "YES",
-        "transfer_input_files": ", ".join(f"{own_folder}/{name}" for name in (script.INPUTS, *list(files)[1:])),
+        "transfer_input_files": ", ".join(f"{own}/{name}" for name in (script.INPUTS, *list(files)[1:])),
         "transfer_output_files": f"{script.INPUTS}/",
         "My.PostCmd": macros.string("script", script.RESULTS_SCRIPT),
-        **({"My.QdeckStaged": "true", "want_io_proxy": "true"} if spec.scratch else {}),
+        **(_staged(spec.scratch) if spec.scratch else {}),
     }
     named = replace(spec, name=spec.name or re.sub(r"[$\n\r]", "_", spec.default_name))
     requested = settings.requested(named, tag) | settings.time_limit(spec.time or 0)
     lines = [*settings.lines(defaults), *settings.directives(spec, _RESERVED), *settings.lines(requested)]
     description = "\n".join([*lines, *_queue(spec, site)]) + "\n"
-    links = script.link_script(spec, f"{own_folder}/{script.INPUTS}")
-    submission = Submission(description, folder, links, own_folder, files)
+    links = script.link_script(spec, f"{own}/{script.INPUTS}")
+    submission = Submission(description, folder, links, own, files)
     return Plan(spec, tag, folder, _preview(submission, spec), submission)
+
+
+def _staged(staging: Staging) -> dict[str, str]:
+    lines = {"My.QdeckStaged": "true", "want_io_proxy": "true", "erase_output_and_error_on_restart": "false"}
+    if staging.resubmit:
+        lines["on_exit_remove"] = f"ExitCode =!= {script.AGAIN} || NumJobCompletions > {staging.resubmit}"
+    return lines
 
 
 def _queue(spec: JobSpec, site: Site) -> list[str]:

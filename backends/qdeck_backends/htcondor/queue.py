@@ -92,17 +92,20 @@ class Queue:
         return list(sighting.unmade.values())
 
     async def records(
-        self, constraint: str, within: Collection[int] | None = None
+        self, constraint: str, within: Collection[int] | None = None, absent: set[int] | None = None
     ) -> AsyncGenerator[Sequence[Hashable], None]:
-        """`within` names the clusters that the constraint is about; None is all."""
+        """`within` names the clusters that the constraint is about; None is all. Those seen are taken from `absent`."""
+        absent = absent if absent is not None else set()
         expected = set(self._factories) if within is None else self._factories.intersection(within)
         command = QUEUE.command("-allusers", "-stream-results", "-constraint", f"{constraint} && {NOT_SKIPPED}")
         records, sighting = Records("condor_q"), _Sighting()
         async with aclosing(self._transport.stream(command)) as chunks:
             async for chunk in chunks:
                 batch = list(map(sighting.strip, records.feed(chunk)))
-                if expected:
-                    expected.difference_update(number(each.partition(b"\t")[0]) for each in batch)
+                if expected or absent:
+                    seen = {number(each) for each in {record.partition(b"\t")[0] for record in batch}}
+                    expected -= seen
+                    absent -= seen
                 yield batch
         records.finish()
         unmade = list(sighting.unmade.values())
@@ -110,6 +113,7 @@ class Queue:
             unmade += await self.find_factories(among("ClusterId", expected))
         known = {int(each.sample.partition(b"\t")[0]) for each in unmade}
         self._factories = (self._factories - (expected - known)) | known
+        absent -= self._factories
         yield unmade
 
     async def select(self, constraint: str, within: Collection[int] = ()) -> list[Job]:

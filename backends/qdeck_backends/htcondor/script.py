@@ -3,15 +3,20 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
 from qdeck_backends.jobscript import Dialect, job_body, quote, quote_all, scratch_root, upload_map
 from qdeck_backends.jobscript.quoting import pattern_word
+from qdeck_backends.jobscript.staging import store_name
 from qdeck_store.config import ClusterConfig
 from qdeck_store.spec import JobSpec
 
-JOB_SCRIPT, RESULTS_SCRIPT, SECRETS, INPUTS = "job.sh", "results.sh", "secrets.sh", "job"
+JOB_SCRIPT, RESULTS_SCRIPT, CHECKPOINTS_SCRIPT, SECRETS = "job.sh", "results.sh", "checkpoints.sh", "secrets.sh"
+INPUTS = "job"
+# The exit code by which a job asks to be queued again.
+AGAIN = 85
 _MOST_NAMED_FILES = 1000
 
 # HTCondor gives a job next to no environment. The ad has the sizes as they are after any resize.
@@ -38,7 +43,18 @@ mkdir -p "$inputs" || exit
 """
 
 
-def job_script(spec: JobSpec, tag: str, config: ClusterConfig) -> str:
+def own_files(spec: JobSpec, tag: str, config: ClusterConfig) -> dict[str, str]:
+    """The job's script, and the files that go to the machine with it."""
+    found = {JOB_SCRIPT: _job_script(spec, tag, config), RESULTS_SCRIPT: _helper(RESULTS_SCRIPT)}
+    if _has_store(spec):
+        found[CHECKPOINTS_SCRIPT] = _helper(CHECKPOINTS_SCRIPT)
+    if spec.secrets:
+        # A file, because anyone may read the environment in a job's ad.
+        found[SECRETS] = "".join(f"export {name}={quote(value)}\n" for name, value in spec.secrets.items())
+    return found
+
+
+def _job_script(spec: JobSpec, tag: str, config: ClusterConfig) -> str:
     dialect = Dialect(
         job_id="$qdeck_id",
         task_id="$qdeck_task",
@@ -48,18 +64,30 @@ def job_script(spec: JobSpec, tag: str, config: ClusterConfig) -> str:
         awaits_limit=False,
         before_exit=_RESCUE if spec.scratch else None,
     )
-    secrets = f". ./{SECRETS} && rm -f {SECRETS}\n" if spec.secrets else ""
-    return _PREAMBLE + secrets + job_body(spec, dialect, tag=tag, folder=INPUTS, scratch=scratch_root(config))
+    lines = [f". ./{SECRETS} && rm -f {SECRETS}"] if spec.secrets else []
+    if _has_store(spec):
+        store = store_name(spec).replace("$QDECK_TASK_ID", "$qdeck_task")
+        lines += [
+            f'qdeck_carry() {{ sh "$qdeck_sandbox/{CHECKPOINTS_SCRIPT}" "$1" "{store}"; }}',
+            "qdeck_carry load || exit 66",
+        ]
+        dialect = replace(
+            dialect,
+            after_save="qdeck_carry keep",
+            requeue=f"qdeck_carry keep && exit {AGAIN}",
+            before_exit=f'[ "$qdeck_status" -ne 0 ] || qdeck_carry keep\n{_RESCUE}',
+        )
+    body = job_body(spec, dialect, tag=tag, folder=INPUTS, scratch=scratch_root(config))
+    return _PREAMBLE + "\n".join([*lines, body])
+
+
+def _has_store(spec: JobSpec) -> bool:
+    return bool(spec.scratch and (spec.scratch.checkpoint or spec.scratch.resubmit))
 
 
 @cache
-def results_script() -> str:
-    return (files(__package__) / RESULTS_SCRIPT).read_text(encoding="utf-8")
-
-
-def secrets_script(spec: JobSpec) -> str:
-    """Sent as a file, because anyone may read the environment in a job's ad."""
-    return "".join(f"export {name}={quote(value)}\n" for name, value in spec.secrets.items())
+def _helper(name: str) -> str:
+    return (files(__package__) / "sh" / name).read_text(encoding="utf-8")
 
 
 def link_script(spec: JobSpec, inputs: str) -> str:
@@ -67,7 +95,10 @@ def link_script(spec: JobSpec, inputs: str) -> str:
     patterns = spec.scratch.copy_in if spec.scratch else ()
     globs = [pattern_word(re.sub(r"\$\{?QDECK_[A-Z_]*[A-Z]\}?", "*", posixpath.normpath(each))) for each in patterns]
     calls = {"link": " ".join([*map(quote, upload_map(spec)), *globs]), "link_files": quote_all(_paths(spec.command))}
-    return f"inputs={quote(inputs)}\n{_LINK}" + "".join(f"{name} {words}\n" for name, words in calls.items() if words)
+    lines = [f"{name} {words}" for name, words in calls.items() if words]
+    if _has_store(spec):
+        lines.append('rm -rf "$inputs/qdeck-checkpoints" && mkdir -p qdeck-checkpoints')
+    return "\n".join([f"inputs={quote(inputs)}", _LINK.rstrip(), *lines, ""])
 
 
 def _paths(command: Iterable[str]) -> list[str]:

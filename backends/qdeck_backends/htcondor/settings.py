@@ -10,10 +10,12 @@ from qdeck_store.spec import JobSpec, ShellSpec
 from qdeck_store.units import MIB
 
 # HTCondor's own allowed_execute_duration would only put the job on hold. A rerun keeps the last run's
-# JobCurrentStartExecutingDate until its input has arrived.
+# JobCurrentStartExecutingDate until its input has arrived. A staged job stops itself in time, and is given five
+# minutes more to copy its results back.
 _OVERDUE = (
     "(QdeckTimeLimit > 0 && JobStatus == 2 && JobCurrentStartExecutingDate >= JobCurrentStartDate"
-    " && TransferringOutput =!= true && time() - JobCurrentStartExecutingDate > QdeckTimeLimit) =?= true"
+    " && TransferringOutput =!= true && time() - JobCurrentStartExecutingDate"
+    " > QdeckTimeLimit + (QdeckStaged =?= true ? 300 : 0)) =?= true"
 )
 
 

@@ -65,6 +65,7 @@ def _supervised(spec: JobSpec, dialect: Dialect, tag: str, scratch: str, is_laun
         function("qdeck_command", *command.exports(spec), run),
         *_events(spec, dialect, tag, is_launched),
         library("supervise"),
+        function("qdeck_after_save", dialect.after_save or ":"),
         *(staging.lines(spec, spec.scratch, scratch, is_launched) if spec.scratch else []),
         "qdeck_listen",
         "qdeck_watch_lifeline" if is_launched else "qdeck_forget_finished",

@@ -36,5 +36,7 @@ class Dialect:
     awaits_limit: bool = True
     # Sent when the job is killed, some seconds before SIGKILL.
     stop_signals: tuple[str, ...] = ("TERM",)
+    # Lines run after each checkpoint is saved, where it must be carried off the node. If they fail, so has the save.
+    after_save: str | None = None
     # Lines that see, and may change, $qdeck_status before the script exits with it.
     before_exit: str | None = None

@@ -107,6 +107,8 @@ def _not_applicable(action: Action, job: Job) -> ActionResult:
         return ActionResult(job.ref, DONE, "It is already held.")
     if _QUEUED.isdisjoint(states_of(job)):
         return ActionResult(job.ref, FAILED, f"It has already left the queue ({job.state}).")
+    if action.verb == "release" and State.ERROR in states_of(job):
+        return ActionResult(job.ref, FAILED, f"It is stuck in error; `qdeck clear {job.ref}` lets it try again.")
     return ActionResult(job.ref, FAILED, f"It {job.state.predicate}, so there is nothing to {action.verb}.")
 
 

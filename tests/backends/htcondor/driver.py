@@ -76,6 +76,16 @@ class Pool:
     async def listing(self, backend=None):
         return {job.id: job for record in await self.records(backend) for job in self.backend.parse_record(record)}
 
+    def own_folder(self, job):
+        return self.bed.home() / "qdeck-jobs/.htcondor" / job.tag
+
+    async def swept(self, job):
+        async def is_gone():
+            await self.listing()
+            return not self.own_folder(job).exists()
+
+        await eventually(is_gone)
+
     def shell(self, script, **options):
         return self.bed.ssh("htcondor", script, **options).stdout.strip()
 

@@ -48,6 +48,7 @@ async def test_a_job_takes_its_files_along_and_brings_back_only_what_it_made(poo
     assert [each.id for each in await pool.backend.find(job.tag, None, pool.began)] == [job.id]
     assert job.id in [each.id for each in await pool.backend.ended_since(pool.began)]
     assert await pool.backend.find("qdeck-nothing", None, pool.began) == []
+    await pool.swept(job)
 
 
 async def test_any_name_or_variable_stays_text(pool):
@@ -113,6 +114,8 @@ async def test_a_throttled_array_shows_all_its_tasks_though_few_exist(pool):
     array = array_of(tasks)
     assert [(task.id, task.task_id) for task in tasks] == [(f"{array.id}.{n}", f"{n + 1}0") for n in range(5)]
     await pool.until(tasks[2], "running")
+    await pool.outcome(tasks[0])
+    await pool.listing()
     listed = await pool.listing(await pool.connect())
     assert [listed[task.id].state for task in tasks[3:]] == ["pending"] * 2
     assert "a few at a time" in (await pool.backend.explain(listed[tasks[4].id])).summary
@@ -132,12 +135,15 @@ async def test_a_throttled_array_shows_all_its_tasks_though_few_exist(pool):
 
     fresh = await pool.connect()
     await eventually(only_unmade)
+    await pool.listing()
+    assert pool.own_folder(tasks[0]).exists()
     await pool.backend.kill([array])
 
     async def gone():
         return not await fresh.look([array])
 
     await eventually(gone)
+    await pool.swept(tasks[0])
 
 
 async def test_an_array_past_the_limit_of_one_submit_is_made_bit_by_bit(pool):
@@ -145,3 +151,26 @@ async def test_an_array_past_the_limit_of_one_submit_is_made_bit_by_bit(pool):
     tasks = await pool.submit(["true"], array="1-5", requirements="false")
     assert [task.task_id for task in tasks] == list("12345")
     assert pool.shell(f"condor_q -factory {tasks[0].parent_id} -af JobMaterializeMaxIdle") == "2000"
+
+
+async def test_a_checkpoint_outlives_the_time_limit_an_eviction_and_a_damaged_archive(pool):
+    line = 'echo x >>state; echo "run $(wc -l <state)"; test "$(wc -l <state)" -ge 3 || exec sleep 600'
+    keys = {
+        "workdir": str(pool.bed.workdir()),
+        "scratch": {"checkpoint": ["state"], "checkpoint_every": "1s", "resubmit": 1},
+    }
+    job = await pool.submit(line, time="8s", **keys)
+    ended = await pool.outcome(job)
+    assert (ended.cause, ended.restarts, await pool.log(ended)) == ("time-limit", 1, "run 1\nrun 2\n")
+
+    def archives():
+        return sorted(Path(job.workdir).glob("qdeck-checkpoints/*"), key=lambda path: path.stat().st_mtime_ns)
+
+    os.truncate(archives()[-1], 1500)
+    job = await pool.until(await pool.submit(line, **keys), "running")
+    await eventually(lambda: all(path.stat().st_size > 1500 for path in archives()))
+    assert await pool.backend.requeue([job]) == {}
+    assert await pool.output(job) == "run 2\nrun 3\n"
+
+    afresh = await pool.submit(line, **keys)
+    assert await eventually(lambda: Path(afresh.stdout).exists() and Path(afresh.stdout).read_text()) == "run 1\n"

@@ -63,7 +63,7 @@ qdeck_try_save() {
   if [ -d "$qdeck_saves/current" ]; then
     rm -rf "$qdeck_saves/previous" && mv "$qdeck_saves/current" "$qdeck_saves/previous" || return 1
   fi
-  mv "$qdeck_saves/new" "$qdeck_saves/current" || return 1
+  mv "$qdeck_saves/new" "$qdeck_saves/current" && qdeck_after_save || return 1
   printf '%s\n' "$qdeck_before" 2>/dev/null >"$qdeck_made/saved"
   return 0
 }
