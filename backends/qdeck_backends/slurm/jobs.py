@@ -99,5 +99,5 @@ def parse_record(record: bytes) -> Iterator[Job]:
     for job_id, parent_id, task_id in ids.expand(listed_id):
         stdout = log_path(out, workdir, job_id, owner) if has_logs else None
         stderr = log_path(err, workdir, job_id, owner) if has_own_stderr else stdout
-        fields: Any = (job_id, *facts, parent_id, task_id, *more, stdout, stderr, None, parent_id and owner.raw_id)
-        yield Job(*fields)
+        ordered: Any = (job_id, *facts, parent_id, task_id, *more, stdout, stderr, None, parent_id and owner.raw_id)
+        yield Job(*ordered)
