@@ -9,7 +9,7 @@ from benchmarks.home import cpu_seconds, megabytes
 from benchmarks.recorder import Recorder
 
 _JOB_NAME = re.compile(rb"[a-z]-\d{7}")
-_ID_AT_LEFT = re.compile(r"[^\d]{1,24}(\d{7}) ")
+_ID_AT_LEFT = re.compile(r"\D{1,24} (\d{7}) ")
 _PRESSING = 12
 
 

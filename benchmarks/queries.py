@@ -14,6 +14,7 @@ from qdeck_store.windows import Query
 ROUNDS = 3
 _SORT_OF = {"mem": "memory"}
 _KEPT_ROW = 20
+_IN_FILTER = "Keep the filter"
 _HEADINGS = 3
 
 
@@ -62,13 +63,13 @@ class Tour:
     def search(self, kind, listing, text):
         """Letter by letter, as it is typed."""
         terminal = self._terminal
-        terminal.time("/", lambda: "Filter" in terminal.lines[-4])
+        terminal.time("/", lambda: _IN_FILTER in terminal.text)
         for length in range(1, len(text) + 1):
             typed = text[:length]
             first = self._ids(Query(listing, filter=typed).first(self._db, 5))
             self._time(kind, typed, typed[-1], lambda: f"/{typed} " in terminal.text and self._starts(first))  # noqa: B023
         first = self._ids(Query(listing).first(self._db, 5))
-        terminal.time("escape", lambda: "Filter" not in terminal.lines[-4] and self._starts(first))
+        terminal.time("escape", lambda: _IN_FILTER not in terminal.text and self._starts(first))
 
     def show(self, key, listing):
         first = self._ids(Query(listing).first(self._db, 5))
