@@ -43,7 +43,9 @@ def measurements(paths):
 def history(qdeck):
     """What must stay, as the commands print it."""
     refs = [job["ref"] for flags in ([], ["--tasks"]) for job in qdeck.json("jobs", "--all", *flags)]
-    return {"jobs": [qdeck.job(ref) for ref in sorted(set(refs))], "alerts": qdeck.json("alerts")}
+    # The local queue calls its jobs those of whoever runs the tests.
+    jobs = [qdeck.job(ref) | {"user": None} for ref in sorted(set(refs))]
+    return {"jobs": jobs, "alerts": qdeck.json("alerts")}
 
 
 def freeze(folder):
