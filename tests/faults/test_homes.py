@@ -78,6 +78,7 @@ def test_a_second_login_node_notices_the_first_and_takes_up_its_submits(bed, qde
     assert "came first" in qdeck.run("daemon", "status").stdout
     # It has the spec only from the note in the home.
     (again,) = qdeck.run("restart", "--yes", "--time", "10m", ref).stdout.split()
+    qdeck.run("release", again)
     qdeck.run("wait", again, status=1)
     wait_until(
         lambda: [alert for alert in qdeck.json("alerts") if again in alert["refs"] and alert["event"] == "failed"]
