@@ -102,6 +102,8 @@ STARTER_UPDATE_INTERVAL = 5
 SHADOW_QUEUE_UPDATE_INTERVAL = 5
 PERIODIC_EXPR_INTERVAL = 2
 POLLING_INTERVAL = 2
+# Each shell makes two keys, and RSA's take seconds.
+SSH_TO_JOB_SSH_KEYGEN_ARGS = "-N '' -C '' -q -f %f -t ed25519"
 CONDOR_FSYNC = false
 """
 READY = f'condor_q -totals && test "$(condor_status -af Machine | sort -u | wc -l)" = {len(NODES)}'

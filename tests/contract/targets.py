@@ -60,7 +60,7 @@ class GridEngine(BatchSystem):
 
 
 class HTCondor(BatchSystem):
-    promises = BATCH_SYSTEM
+    promises = BATCH_SYSTEM | {"checkpoint"}
     native_file = (
         "executable = /bin/echo\narguments = from a native file\nbatch_name = native\n"
         "output = native.out\nshould_transfer_files = YES\nqueue\n"

@@ -67,7 +67,7 @@ def read_description(text: str) -> Description:
         else:
             has_branches |= line.lower().startswith("if ")
     if not batches:
-        raise UsageError("This is no HTCondor submit description: it has no queue statement.")
+        raise UsageError("native: a submit description needs a queue statement; give a shell script as `script`.")
     return Description(lines, batches, includes, has_branches)
 
 

@@ -1,7 +1,10 @@
 """Finished jobs. condor_history reads its files from the newest back, so every request says where to stop."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import aclosing
 
+from qdeck_backends.htcondor.classads import Records
 from qdeck_backends.htcondor.ids import selection
 from qdeck_backends.htcondor.jobs import HISTORY, NOT_SKIPPED, job_of
 from qdeck_backends.transport.base import Transport
@@ -25,8 +28,13 @@ class History:
         # A job that was left in the queue enters the history long after it ended.
         stop = f'EnteredCurrentStatus < {int(since) - _SLACK} && unparse(LeaveJobInQueue) == "false"'
         bounds = ["-since", stop, "-scanlimit", str(SCAN_LIMIT + (most or 0)), *(["-match", str(most)] if most else [])]
-        result = await self._transport.run(HISTORY.command(*bounds, "-constraint", f"{constraint} && {NOT_SKIPPED}"))
-        jobs = list(map(job_of, HISTORY.rows(result.output("condor_history"))))
+        command = HISTORY.command(*bounds, "-constraint", f"{constraint} && {NOT_SKIPPED}")
+        records, jobs = Records("condor_history"), []
+        async with aclosing(self._transport.stream(command)) as chunks:
+            async for chunk in chunks:
+                jobs += [job_of(HISTORY.row(record)) for record in records.feed(chunk)]
+                await asyncio.sleep(0)
+        records.finish()
         return list({job.id: job for job in reversed(jobs)}.values())
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:

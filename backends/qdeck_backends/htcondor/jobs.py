@@ -32,7 +32,7 @@ _NUMBERS = {
     "total": "TotalSubmitProcs",
     "task": "QdeckTask",
     "status": "JobStatus",
-    "hold_code": HOLD_CODE,
+    "hold_code": f"JobStatus < 3 ? undefined : {HOLD_CODE}",
     "priority": "JobPrio",
     "cpus": "RequestCpus",
     "memory": _MEMORY,
@@ -45,6 +45,7 @@ _NUMBERS = {
     "changed": "EnteredCurrentStatus",
     "starts": "NumJobStarts",
     "staged": "QdeckStaged",
+    "interactive": "InteractiveJob",
     "signal": "ExitBySignal ? ExitSignal : undefined",
     "code": "ExitCode",
 }
@@ -146,6 +147,9 @@ def _outcome(row: Row, status: int | None, state: State) -> Outcome:
         return _removed(row)
     if status != COMPLETED:
         return Outcome(state)
+    if number(row["interactive"]):
+        # Its status is that of a placeholder program, which HTCondor kills when the user logs out.
+        return Outcome(State.SUCCEEDED, "The shell was closed.")
     if signal := number(row["signal"]):
         return Outcome(State.FAILED, cause=Cause.SIGNAL, signal=signal)
     code = number(row["code"])

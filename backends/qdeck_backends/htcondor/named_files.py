@@ -6,7 +6,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count, product
+from itertools import count, islice, product
 from pathlib import Path
 
 from qdeck_backends.htcondor.description import Batch, Description, expand
@@ -23,7 +23,10 @@ _ARGUMENTS = re.compile(
 # What only HTCondor can fill in, such as $(Cluster), $INT(x) and $$(OpSys).
 _UNKNOWN = re.compile(r"\$\$?\w*\([^()]*\)")
 _FALSE = ("false", "f", "no", "0")
-_KEYS = ("executable", "initialdir", "initial_dir", "input", "transfer_input_files", "output", "error", "log")
+_INPUT_KEYS = ("executable", "initialdir", "initial_dir", "input", "transfer_input_files")
+_LOG_KEYS = ("output", "error", "log")
+# A number in a log's own name makes no difference to its folder.
+_NUMBERED_LOG = re.compile(r"\$\((?:process|procid|cluster|clusterid|step)\)(?!.*/)", re.IGNORECASE)
 
 
 @dataclass
@@ -35,6 +38,8 @@ class NamedFiles:
     patterns: dict[str, None] = field(default_factory=dict)
     # Folders that must exist for the jobs to start and to write their logs.
     folders: dict[str, None] = field(default_factory=dict)
+    # Whether every `queue` statement could be followed to its exact number of jobs.
+    is_exact: bool = True
 
     def add_input(self, path: str) -> None:
         if not path or _is_elsewhere(path):
@@ -55,7 +60,8 @@ def named_files(description: Description, base: Path) -> NamedFiles:
     for path in description.includes:
         found.patterns.update({} if _is_elsewhere(path) else {glob.escape(path): None})
     for batch in description.batches:
-        varies = any("$" in batch.settings.get(key, "") for key in _KEYS)
+        varies = any("$" in _NUMBERED_LOG.sub("", batch.settings.get(key, "")) for key in _LOG_KEYS)
+        varies |= any("$" in batch.settings.get(key, "") for key in _INPUT_KEYS)
         for variables in _jobs(batch, base, found):
             if (process := next(processes)) >= MAX_JOBS:
                 raise UsageError(f"The description names files for more than the limit of {MAX_JOBS:,} jobs.")
@@ -64,6 +70,13 @@ def named_files(description: Description, base: Path) -> NamedFiles:
             if not varies and batch is description.batches[-1]:
                 break
     return found
+
+
+def count_jobs(description: Description, base: Path) -> int | None:
+    """How many jobs it queues, if that can be told here."""
+    found = NamedFiles()
+    jobs = sum(1 for _ in islice((job for batch in description.batches for job in _jobs(batch, base, found)), MAX_JOBS))
+    return jobs if found.is_exact and jobs < MAX_JOBS and not description.has_branches else None
 
 
 def _add_job(found: NamedFiles, settings: ChainMap[str, str]) -> None:
@@ -77,7 +90,7 @@ def _add_job(found: NamedFiles, settings: ChainMap[str, str]) -> None:
     for path in (value("input"), *value("transfer_input_files").strip('"').split(",")):
         if (path := path.strip()) and not _is_elsewhere(path):
             found.add_input(posixpath.join(start, path))
-    for key in ("output", "error", "log"):
+    for key in _LOG_KEYS:
         if not _is_elsewhere(path := value(key)):
             found.add_folder(posixpath.join(start, posixpath.dirname(path)))
 
@@ -95,6 +108,7 @@ def _jobs(batch: Batch, base: Path, found: NamedFiles) -> Iterator[dict[str, str
     repeats = min(int(words[0][:9]), MAX_JOBS + 1) if words and words[0].isdecimal() else 1
     names = [word.lower() for word in words if word.isidentifier()] or ["item"]
     items = _items(parts, base, found) if parts["kind"] else [""]
+    found.is_exact &= bool(items) and all(word.isdecimal() or (word.isidentifier() and parts["kind"]) for word in words)
     rows: list[tuple[int, str | None]] = list(enumerate(items or [None]))
     if parts["slice"]:
         first, last, step = [*(int(each) if each.strip("-") else None for each in parts["slice"].split(":")), None][:3]

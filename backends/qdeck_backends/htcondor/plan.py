@@ -12,11 +12,11 @@ from typing import NamedTuple
 from qdeck_backends.htcondor import macros, script, settings
 from qdeck_backends.htcondor.classads import among
 from qdeck_backends.htcondor.description import Batch, Description, read_description
-from qdeck_backends.htcondor.named_files import NamedFiles, named_files
+from qdeck_backends.htcondor.named_files import NamedFiles, count_jobs, named_files
 from qdeck_backends.htcondor.own_folders import own_folder
 from qdeck_backends.htcondor.site import Site
 from qdeck_backends.interface import Plan
-from qdeck_backends.jobscript import job_folder, quote, quote_all, safe_name, upload_map
+from qdeck_backends.jobscript import job_folder, quote, quote_all, refuse_for_native, safe_name, upload_map
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import UsageError
 from qdeck_store.spec import JobSpec, Staging
@@ -94,8 +94,7 @@ def plan_native(spec: JobSpec, tag: str, config: ClusterConfig, home: str) -> Pl
     assert spec.native is not None
     if spec.pass_env:
         raise UsageError("pass_env: a description's environment is in its job's ad, which every user can read.")
-    if spec.scratch:
-        raise UsageError("scratch: a submit description runs as it is written, in HTCondor's own scratch folder.")
+    refuse_for_native(spec, "a submit description")
     description = read_description(spec.native)
     base, named = _locate(description, spec)
     if config.host or spec.workdir or spec.upload:
@@ -106,6 +105,8 @@ def plan_native(spec: JobSpec, tag: str, config: ClusterConfig, home: str) -> Pl
     folder = job_folder(spec, tag, config, home)
     cwd = _checked(posixpath.normpath(posixpath.join(folder, base.relative_to(origin).as_posix())), spec)
     requested = settings.requested(spec, tag) | {"My.QdeckFolder": macros.string("workdir", cwd)} | _rerun(spec)
+    if spec.array and (total := count_jobs(description, base)) is not None and spec.task_ids[-1] >= total:
+        raise UsageError(f"array: this picks among the description's own processes, which are 0 to {total - 1}.")
 
     def additions(batch: Batch) -> list[str]:
         has_group = any("accounting" in name for name in batch.settings)

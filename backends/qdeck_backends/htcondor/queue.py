@@ -1,6 +1,7 @@
 """The schedd's queue, with the processes that a late-materialising cluster (a factory) has yet to make."""
 
-from collections.abc import AsyncGenerator, Collection, Hashable, Iterable, Iterator, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from itertools import chain, count, islice
 from typing import NamedTuple
@@ -93,7 +94,7 @@ class Queue:
 
     async def records(
         self, constraint: str, within: Collection[int] | None = None, absent: set[int] | None = None
-    ) -> AsyncGenerator[Sequence[Hashable], None]:
+    ) -> AsyncGenerator[Sequence[bytes | Unmade], None]:
         """`within` names the clusters that the constraint is about; None is all. Those seen are taken from `absent`."""
         absent = absent if absent is not None else set()
         expected = set(self._factories) if within is None else self._factories.intersection(within)
@@ -117,8 +118,12 @@ class Queue:
         yield unmade
 
     async def select(self, constraint: str, within: Collection[int] = ()) -> list[Job]:
-        batches = [batch async for batch in self.records(constraint, within)]
-        return [job for batch in batches for each in batch for job in parse_record(each)]  # type: ignore[arg-type]
+        jobs: list[Job] = []
+        async with aclosing(self.records(constraint, within)) as batches:
+            async for batch in batches:
+                jobs += chain.from_iterable(map(parse_record, batch))
+                await asyncio.sleep(0)
+        return jobs
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
         # Only a factory's other processes tell of those that it has yet to make.

@@ -13,7 +13,8 @@ from qdeck_store.records import Job
 from qdeck_store.spec import ShellSpec
 
 _NO_ROOM = "qdeck: no machine took the shell in time"
-# condor_submit waits for a match without end, and a hang-up would leave its job in the queue.
+# condor_submit waits for a match without end, and a hang-up would leave its job in the queue. It runs in the
+# background so that a signal is acted on at once.
 _INTERACTIVE = f"""
 mine=$1 patience=$2; shift 2
 (
@@ -22,10 +23,12 @@ mine=$1 patience=$2; shift 2
   trap '' TERM; condor_rm -constraint "$mine && JobStatus != 2"
 ) </dev/null >/dev/null 2>&1 &
 timer=$!
-leave() {{ trap '' HUP INT TERM; kill $timer 2>/dev/null; condor_rm -constraint "$mine" >/dev/null 2>&1; }}
-trap 'leave; exit 129' HUP TERM
-trap : INT
-condor_submit -interactive "$@"
+leave() {{ trap '' HUP INT TERM; kill $timer $1; condor_rm -constraint "$mine"; }} >/dev/null 2>&1
+exec 3<&0
+condor_submit -interactive "$@" <&3 3<&- &
+trap 'leave $!; exit 129' HUP TERM
+trap 'leave $!; exit 130' INT
+wait $!
 status=$?
 leave
 wait $timer && {{ echo {_NO_ROOM}; exit 1; }}

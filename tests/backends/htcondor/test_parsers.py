@@ -36,9 +36,6 @@ class Replay:
         for start in range(0, len(self.reply), self.size):
             yield self.reply[start : start + self.size]
 
-    async def run(self, command):
-        return Result(0, self.reply, b"")
-
 
 async def records(reply, size=4096):
     return [record async for batch in Queue(Replay(reply, size)).records("true") for record in batch]
@@ -108,6 +105,9 @@ async def test_outcomes():
         "killed": ("cancelled", None, None, None),
     }
     assert (jobs["killed"].started_at, jobs["killed"].cpu_time, jobs["killed"].peak_memory) == (None, None, None)
+
+    closed_shell = HISTORY.rows(CAPTURES["condor_history"])[0] | {"status": b"4", "code": b"255", "interactive": b"1"}
+    assert (job_of(closed_shell).state, job_of(closed_shell).exit_code) == ("succeeded", None)
 
     history, fine = History(Replay(CAPTURES["condor_history"])), jobs["fine"]
     assert await history.outcomes([fine]) == [fine]

@@ -54,9 +54,18 @@ def test_keys_that_htcondor_lacks_are_refused_and_a_shell_gives_up_waiting(qdeck
     shell = qdeck.terminal("shell", "-c", "stats", "--slots", "9")
     assert shell.wait_exit() == 1
     assert "no room" in shell.text
-    assert not bed.ssh(
-        "htcondor", "condor_q -af ClusterId -constraint 'QdeckShell isnt undefined && RequestCpus == 9'"
-    ).stdout
+    qdeck.configure(stats=bed.cluster("htcondor"))
+    qdeck.run("refresh")
+
+    def waiting_shells():
+        return bed.ssh("htcondor", "condor_q -constraint 'InteractiveJob && RequestCpus == 9' -af ClusterId").stdout
+
+    for give_up in (lambda shell: shell.press("ctrl+c"), lambda shell: shell.close()):
+        wait_until(lambda: not waiting_shells(), 20)
+        shell = qdeck.terminal("shell", "-c", "stats", "--slots", "9")
+        shell.wait_for("Waiting for job")
+        give_up(shell)
+    wait_until(lambda: not waiting_shells(), 20)
 
     ref = qdeck.submit("stats", "--hold", "--", "true")
     assert qdeck.job(f"{ref}.0")["ref"] == ref

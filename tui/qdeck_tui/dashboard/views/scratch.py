@@ -22,6 +22,8 @@ _MEASURE_AT_MOST_EVERY = 60
 
 
 def _used(disk: Scratch, context: Context) -> Line:
+    if disk.bytes_used is None and disk.bytes_free is not None:
+        return [Span("size not known", "dim")]
     if disk.bytes_used is None:
         return [Span("can't be read", "bad") if disk.error else Span("not measured", "dim")]
     # As df does, leave out what only root may use.
