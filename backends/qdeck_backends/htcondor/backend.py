@@ -17,6 +17,7 @@ from qdeck_backends.interface import Capacity, Context, Plan, Refusals, Stream
 from qdeck_backends.jobscript import FolderBackend
 from qdeck_backends.transport.base import Report, Terminal, Window
 from qdeck_store.answers import Check, Explanation, Leftover, LogChunk, Usage
+from qdeck_store.errors import Refused
 from qdeck_store.forms import Field, Kind
 from qdeck_store.profile import Ability, Profile
 from qdeck_store.records import Job, Node, Scratch
@@ -116,7 +117,11 @@ class HTCondorBackend(FolderBackend):
         return receipt
 
     async def send(self, plan: Plan, receipt: str | None) -> list[Job]:
-        return self._noted(await submit.send(self.transport, self._queue, self._history, plan.payload, plan.tag))
+        try:
+            return self._noted(await submit.send(self.transport, self._queue, self._history, plan.payload, plan.tag))
+        except Refused:
+            await self._sweeper.remove([plan.tag])
+            raise
 
     async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
         return await submit.find(self._queue, self._history, tag, since)

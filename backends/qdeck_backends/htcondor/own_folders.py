@@ -42,9 +42,9 @@ class Sweeper:
             return
         tags = [self._tags.pop(cluster) for cluster in clusters if cluster in self._tags]
         if tags and not self._config.read_only:
-            self._removal = asyncio.create_task(self._remove(tags))
+            self._removal = asyncio.create_task(self.remove(tags))
 
-    async def _remove(self, tags: list[str]) -> None:
+    async def remove(self, tags: list[str]) -> None:
         with suppress(QdeckError):
             root = own_folder(self._config, (await self._transport.account()).home, "")
             names = "\n".join(tags).encode()

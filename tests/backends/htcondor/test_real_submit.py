@@ -106,7 +106,8 @@ async def test_a_refusal_has_htcondors_words(pool):
         ({"directives": ["universe = dreamy"]}, "dreamy"),
     ]:
         with pytest.raises(Refused, match=words):
-            await pool.submit(["true"], **keys)
+            await pool.submit(["echo", "never-queued"], **keys)
+    assert not pool.shell("grep -rls never-queued qdeck-jobs/.htcondor", check=False)
 
 
 async def test_a_throttled_array_shows_all_its_tasks_though_few_exist(pool):
