@@ -13,10 +13,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from qdeck_backends.testing.command import Qdeck
+from qdeck_backends.testing.waiting import wait_until
 from scripts.terminal_image import save_png
-from tests.support.command import Qdeck
 from tests.support.site import Site
-from tests.support.waiting import wait_until
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 # It shows in the pictures, as the folder of homes and scratch.

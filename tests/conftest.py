@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import waiting
-from tests.support.command import Qdeck
+from qdeck_backends.testing import waiting
+from qdeck_backends.testing.command import Qdeck
 from tests.support.site import Site
 
 settings.register_profile(

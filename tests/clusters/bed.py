@@ -11,9 +11,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from qdeck_backends.testing.waiting import wait_until
 from tests.clusters.host import BedError, cached, locked, run, write
 from tests.clusters.process import Process
-from tests.support.waiting import wait_until
 
 # Below the kernel's ephemeral range, so that nothing takes the port of a controller while it is stopped.
 PORTS = range(12000, 32000)

@@ -6,8 +6,8 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from qdeck_backends.testing.waiting import wait_until
 from tests.clusters.service import Service
-from tests.support.waiting import wait_until
 
 # With no service folders, nothing is started on demand: no second keyring and no dialog.
 BUS = """\

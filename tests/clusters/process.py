@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from qdeck_backends.testing.waiting import wait_until
 from tests.clusters.host import CLEAN_ENV, write
-from tests.support.waiting import wait_until
 
 
 class Process:

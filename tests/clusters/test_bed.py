@@ -7,8 +7,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from qdeck_backends.testing.terminal import Terminal
 from tests.clusters.service import discover
-from tests.support.terminal import Terminal
 
 
 def on(service, *values):

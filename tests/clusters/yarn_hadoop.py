@@ -11,9 +11,9 @@ import shutil
 import signal
 from pathlib import Path
 
+from qdeck_backends.testing.waiting import wait_until
 from tests.clusters import host
 from tests.clusters import yarn_site as site
-from tests.support.waiting import wait_until
 
 POM = Path(__file__).with_name("yarn_pom.xml")
 SOURCES = sorted(Path(__file__).with_name("yarn_java").glob("*.java"))

@@ -14,13 +14,13 @@ import pytest
 
 from qdeck_backends.interface import Context
 from qdeck_backends.registry import backend_class
+from qdeck_backends.testing.command import EXECUTABLE
+from qdeck_backends.testing.terminal import Terminal
 from qdeck_backends.transport.factory import make_transport
 from qdeck_store.config import parse_config
 from qdeck_store.forms import parse_values
 from qdeck_store.paths import Paths
 from qdeck_tui.commands.service_files import service_file
-from tests.support.command import EXECUTABLE
-from tests.support.terminal import Terminal
 
 ROOT = Path(__file__).parents[2]
 SHELLS = {

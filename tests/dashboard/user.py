@@ -3,7 +3,7 @@
 from textual import events
 from textual.keys import _character_to_key, key_to_character
 
-from tests.support.waiting import eventually
+from qdeck_backends.testing.waiting import eventually
 
 PATIENCE = 60
 

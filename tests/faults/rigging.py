@@ -7,9 +7,9 @@ import signal
 import threading
 from contextlib import contextmanager
 
+from qdeck_backends.testing.waiting import wait_until
 from qdeck_store.paths import Paths
 from tests.backends.transport.support import Relay
-from tests.support.waiting import wait_until
 
 
 class Wire:

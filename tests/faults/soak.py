@@ -16,6 +16,8 @@ from contextlib import closing, suppress
 
 import psutil
 
+from qdeck_backends.testing.command import Qdeck
+from qdeck_backends.testing.waiting import wait_until
 from qdeck_daemon.client import Client
 from qdeck_store.errors import OutcomeUnknown, QdeckError
 from qdeck_store.paths import Paths
@@ -23,9 +25,7 @@ from qdeck_store.reader import Reader
 from qdeck_store.spec import JobSpec
 from qdeck_store.states import State
 from tests.faults.rigging import Wire
-from tests.support.command import Qdeck
 from tests.support.site import Site
-from tests.support.waiting import wait_until
 
 SLURM_STATES = {"COMPLETED": State.SUCCEEDED, "FAILED": State.FAILED, "CANCELLED": State.CANCELLED}
 ROUNDS = 10

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 
 import pytest
 
+from qdeck_backends.testing.command import EXECUTABLE
 from qdeck_store.paths import Paths
 from tests.faults.rigging import kill_daemon
-from tests.support.command import EXECUTABLE
 
 
 def test_a_damaged_store_is_set_aside_and_the_jobs_come_back(qdeck):

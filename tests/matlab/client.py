@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from tests.support.waiting import wait_until
+from qdeck_backends.testing.waiting import wait_until
 
 STANDIN = Path(__file__).with_name("standin")
 AWKWARD = 'it\'s "$a" %s é'

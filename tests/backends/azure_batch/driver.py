@@ -6,13 +6,13 @@ from pathlib import Path
 from qdeck_backends.azure_batch import AzureBatchBackend, images, new_pool
 from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.interface import Context
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.config import parse_cluster
 from qdeck_store.forms import parse_values
 from qdeck_store.jobfile import build_spec
 from qdeck_store.profile import Target
 from tests.backends.azure_batch.standin import pools
 from tests.backends.azure_batch.standin.state import IMAGES
-from tests.support.waiting import eventually
 
 NO_KEYRING = {"PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
 _tags = itertools.count()

@@ -2,12 +2,12 @@
 
 import pytest
 
+from qdeck_backends.testing.waiting import wait_until
 from tests.backends.azure_batch import driver
 from tests.backends.azure_batch.standin.state import new_key
 from tests.backends.azure_batch.test_examples import EXAMPLES
 from tests.backends.jobscript.restarts import check_restart_uploads
 from tests.clusters.keyring import secret_service
-from tests.support.waiting import wait_until
 
 
 def log_in(qdeck, service):

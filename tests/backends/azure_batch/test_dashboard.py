@@ -2,8 +2,8 @@
 
 import re
 
+from qdeck_backends.testing.waiting import wait_until
 from tests.backends.azure_batch import driver
-from tests.support.waiting import wait_until
 
 
 def test_a_pool_is_created_resized_and_deleted_by_keys(signed_in, service):

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.units import GIB, MIB
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("work")
 

@@ -4,9 +4,9 @@ import pytest
 
 from qdeck_backends.azure_batch import jobs
 from qdeck_backends.azure_batch.service import ATTEMPTS
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused, Unreachable, UsageError
 from qdeck_store.spec import Resize
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("work")
 

@@ -3,11 +3,11 @@
 import pytest
 
 from qdeck_backends.azure_batch import images, sizes
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.units import GIB
 from tests.backends.azure_batch.driver import table
 from tests.backends.azure_batch.standin.state import IMAGES, new_key
-from tests.support.waiting import eventually
 
 
 async def test_a_pool_is_created_resized_and_deleted(cloud):

@@ -6,9 +6,9 @@ import shutil
 from qdeck_backends.disks import check_scratch, measure_here, measure_scratch
 from qdeck_backends.disks.probe import parse_probe, probe_command
 from qdeck_backends.disks.scratch import MAX_NODES, scratch_paths
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.base import Result
 from qdeck_store.config import ClusterConfig
-from tests.support.waiting import eventually
 
 DF = shutil.which("df")
 

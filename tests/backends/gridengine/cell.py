@@ -5,11 +5,11 @@ import time
 
 from qdeck_backends.gridengine import GridEngineBackend
 from qdeck_backends.interface import Context
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.factory import make_transport
 from qdeck_store.config import parse_cluster
 from qdeck_store.spec import JobSpec
 from qdeck_store.units import MIB
-from tests.support.waiting import eventually
 
 
 def sh(lines, **keys):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.base import Window
 from qdeck_store.errors import Refused, Unreachable
 from qdeck_store.records import Job
@@ -13,7 +14,6 @@ from qdeck_store.spec import Resize, ShellSpec, Staging
 from qdeck_store.states import Cause, NodeState, State
 from qdeck_store.units import GIB, MIB
 from tests.backends.gridengine.cell import Cell, sh
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters("gridengine")
 WINDOW = Window("xterm", 100, 30)

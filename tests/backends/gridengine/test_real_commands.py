@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.waiting import wait_until
+from qdeck_backends.testing.waiting import wait_until
 
 pytestmark = pytest.mark.clusters("gridengine")
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused
 from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec, Parallel, Resize, Staging
 from qdeck_store.states import Cause, State
 from qdeck_store.units import MIB
 from tests.backends.gridengine.cell import sh
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters("gridengine")
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 
 from qdeck_backends.jobscript import Dialect, job_body, quote, to_bytes
+from qdeck_backends.testing.waiting import wait_until
 from qdeck_store.spec import JobSpec
-from tests.support.waiting import wait_until
 
 DIALECT = Dialect(
     job_id="$JOB",

@@ -3,8 +3,8 @@
 import os
 import signal
 
+from qdeck_backends.testing.waiting import wait_until
 from qdeck_store.spec import Staging
-from tests.support.waiting import wait_until
 
 OFTEN = Staging(checkpoint=("state",), checkpoint_every=1)
 RARELY = Staging(checkpoint=("state",))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from tests.support.waiting import wait_until
+from qdeck_backends.testing.waiting import wait_until
 
 EXAMPLES = Path(__file__).parents[3] / "examples/jobs"
 SHARD_LINE = re.compile(r"shard (\d) of (\d) on (\S+): hosts (\S+), ports (\S+)")

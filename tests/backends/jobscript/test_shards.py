@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
+from qdeck_backends.testing.waiting import wait_until
 from qdeck_store.spec import Parallel, Staging
-from tests.support.waiting import wait_until
 
 SHARDS = {"parallel": Parallel.SHARDS, "nodes": 3}
 LAST = 'touch "$ROOT/started-$QDECK_SHARD"; sleep 600 & wait'

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from qdeck_backends.jobscript import SCRATCH_KEPT, SCRATCH_MARKER, SCRATCH_PREFIX
+from qdeck_backends.testing.waiting import wait_until
 from qdeck_store.spec import Staging
-from tests.support.waiting import wait_until
 
 RESULT = Staging(copy_out=("result",))
 LASTING = 'echo partial >result; sleep 600 & echo $! >"$ROOT/child"; touch "$ROOT/started"; wait'

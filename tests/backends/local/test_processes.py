@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from qdeck_backends.local.shepherd import is_alive
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.base import Window
 from qdeck_store.errors import Refused
 from qdeck_store.spec import ShellSpec, Staging
 from qdeck_store.states import Cause, State
 from qdeck_store.units import MIB
-from tests.support.waiting import eventually
 
 WINDOW = Window("xterm", 80, 24)
 

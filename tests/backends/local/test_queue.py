@@ -2,11 +2,11 @@
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec, Resize
 from qdeck_store.states import State
-from tests.support.waiting import eventually
 
 RUNNING, PENDING = State.RUNNING, State.PENDING
 

@@ -7,10 +7,10 @@ import pytest
 
 from qdeck_backends.interface import Context
 from qdeck_backends.slurm import SlurmBackend
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.factory import make_transport
 from qdeck_store.config import parse_cluster
 from qdeck_store.jobfile import build_spec
-from tests.support.waiting import eventually
 
 
 class Cluster:

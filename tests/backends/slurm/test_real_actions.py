@@ -4,10 +4,10 @@ import time
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused
 from qdeck_store.spec import Resize
 from qdeck_store.units import GIB, MIB
-from tests.support.waiting import eventually
 
 SHOW_SIZE = 'echo "$QDECK_SLOTS on $SLURM_JOB_NUM_NODES"'
 

@@ -2,11 +2,11 @@
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.base import Window
 from qdeck_store.errors import NoAccounting
 from qdeck_store.spec import ShellSpec
 from qdeck_store.units import GIB, MIB
-from tests.support.waiting import eventually
 
 HOLD_100M = ["python3", "-c", "import time; held = b'x' * 100 * 2**20; sum(range(10**7)); time.sleep(600)"]
 

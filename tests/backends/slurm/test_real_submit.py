@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused
 from qdeck_store.units import GIB, MIB
-from tests.support.waiting import eventually
 
 
 async def test_a_native_scripts_directives_beat_the_config_and_the_environment_but_not_flags(cluster):

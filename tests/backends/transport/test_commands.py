@@ -10,11 +10,11 @@ from contextlib import aclosing
 import psutil
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport import reply
 from qdeck_backends.transport.base import Command, CommandFailed
 from qdeck_store.errors import BadReply, NotConnected, Unreachable
 from tests.backends.transport.support import Sleeper, output, sh
-from tests.support.waiting import eventually
 
 EVERY_BYTE = bytes(range(1, 256)) + b"\n"
 

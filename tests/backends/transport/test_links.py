@@ -8,11 +8,11 @@ import sys
 import psutil
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.base import Command, Window
 from qdeck_backends.transport.ssh.library import LibraryLink
 from qdeck_store.errors import NeedsLogin, NotConnected, Unreachable
 from tests.backends.transport.support import ENGINES, Relay, Sleeper, output, sh
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

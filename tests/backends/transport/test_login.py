@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import NeedsLogin, NotConnected, Refused
 from tests.backends.transport.support import ENGINES, User, engine_of, keygen, output
 from tests.clusters.bastion import CODE, PASSWORD
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters("bastion")
 

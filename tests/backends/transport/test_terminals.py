@@ -5,10 +5,10 @@ import os
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.base import Command, Window
 from qdeck_store.errors import NotConnected
 from tests.backends.transport.support import Sleeper, output, read_until, sh
-from tests.support.waiting import eventually
 
 WINDOW = Window("xterm-256color", 100, 30)
 

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from qdeck_backends.interface import Context
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.factory import make_transport
 from qdeck_backends.yarn import YarnBackend
 from qdeck_store.config import parse_cluster
@@ -12,7 +13,6 @@ from qdeck_store.errors import Refused
 from qdeck_store.forms import parse_values
 from qdeck_store.profile import Target
 from qdeck_store.spec import JobSpec
-from tests.support.waiting import eventually
 
 
 def sh(script, **keys):

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.yarn.hdfs import hdfs_path
 from qdeck_store.errors import Refused
 from qdeck_store.spec import JobSpec, Staging
 from qdeck_store.units import GIB, MIB
 from tests.backends.yarn.driver import driving, sh
 from tests.backends.yarn.target import submit_foreign
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters("yarn")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from qdeck_backends.testing.waiting import eventually
 from qdeck_store.spec import JobSpec, Parallel
 from tests.backends.yarn.driver import sh
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters("yarn")
 

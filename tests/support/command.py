@@ -1,1 +1,0 @@
-from qdeck_backends.testing.command import *  # noqa: F403

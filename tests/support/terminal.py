@@ -1,1 +1,0 @@
-from qdeck_backends.testing.terminal import *  # noqa: F403

@@ -1,1 +1,0 @@
-from qdeck_backends.testing.waiting import *  # noqa: F403
