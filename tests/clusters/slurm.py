@@ -143,6 +143,10 @@ class Slurm(Service):
     def _start_database(self, bed, folder, password):
         options = ["--no-defaults", f"--datadir={folder}/db", "--user=mysql", "--innodb-log-file-size=16M"]
         options += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
+        # A server that starts clears its temporary folder, so two can't share one.
+        (temporary := folder / "db-tmp").mkdir()
+        temporary.chmod(0o1777)
+        options.append(f"--tmpdir={temporary}")
         run(["mariadb-install-db", *options, "--skip-test-db"])
         listen = ["--bind-address=127.0.0.1", f"--port={bed.port(f'{self.name}.db')}"]
         bed.spawn(f"{self.name}.db", ["mariadbd", *options, *listen, f"--socket={folder}/db/socket"])
