@@ -9,6 +9,7 @@ from qdeck_backends.azure_batch.jobs import MAIN_TASK, Head, Notes, task_names
 from qdeck_backends.azure_batch.listing import understood
 from qdeck_backends.azure_batch.plan import Requests
 from qdeck_backends.azure_batch.service import ATTEMPTS, Declined, Service, pause_before, together
+from qdeck_backends.batching import batches
 from qdeck_store.arrays import format_tasks
 from qdeck_store.errors import NotConnected, Refused, Unreachable
 from qdeck_store.records import Job
@@ -27,7 +28,7 @@ async def send(service: Service, requests: Requests, hold: bool) -> list[Job]:
             await service.request("POST", f"{path}/disable", {"disableTasks": "requeue"}, repeatable=True)
         names = task_names(requests.notes.array)
         size = max(1, min(TASKS_PER_REQUEST, _MAX_REQUEST_BYTES // (len(ascii(requests.task)) * 2 + 400)))
-        groups = await together(_add(service, requests, names[at : at + size]) for at in range(0, len(names), size))
+        groups = await together(_add(service, requests, batch) for batch in batches(names, size))
         rejected = {name: why for group in groups for name, why in group.items()}
         if len(rejected) == len(names):
             await service.request("DELETE", path, repeatable=True)

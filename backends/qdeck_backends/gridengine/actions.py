@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from qdeck_backends.batching import batches
 from qdeck_backends.gridengine.commands import query
 from qdeck_backends.gridengine.tasks import split_id
 from qdeck_backends.interface import Refusals
@@ -23,8 +24,7 @@ _TASKS_FIRST = re.compile(r"tasks (\S+) of job (\d+)")
 
 async def act(transport: Transport, program: Sequence[str], jobs: Sequence[Job]) -> Refusals:
     refusals: Refusals = {}
-    for start in range(0, len(jobs), BATCH):
-        ids = [job.id for job in jobs[start : start + BATCH]]
+    for ids in batches((job.id for job in jobs), BATCH):
         refusals |= read_reply(program[0], await transport.run(query(*program, *arguments(ids))), ids)
     return refusals
 

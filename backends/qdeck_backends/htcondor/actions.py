@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from qdeck_backends.batching import batches
 from qdeck_backends.htcondor.classads import condor
 from qdeck_backends.htcondor.ids import native_id, selection
 from qdeck_backends.htcondor.jobs import HAS_OWN_LIMIT, HELD, IDLE
@@ -24,9 +25,9 @@ _SUBJECT = re.compile(r"\b(?:job|cluster|ClusterId ==) (\d+(?:\.\d+)?)", re.IGNO
 
 async def act(transport: Transport, program: str, jobs: Sequence[Job]) -> Refusals:
     ids, refusals = {native_id(job): job for job in jobs}, {}
-    batches = [list(ids)[at : at + _BATCH] for at in range(0, len(ids), _BATCH)]
-    results = await transport.run_all([condor(program, *batch) for batch in batches]) if batches else []
-    for batch, result in zip(batches, results, strict=True):
+    groups = batches(ids, _BATCH)
+    results = await transport.run_all([condor(program, *batch) for batch in groups])
+    for batch, result in zip(groups, results, strict=True):
         for each, words in parse_refusals(program, result, batch).items():
             job = ids[each]
             is_unmade = job.native_state == UNMADE and job.parent_id

@@ -5,11 +5,12 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from qdeck_backends.batching import batches
 from qdeck_backends.slurm import ids, values
 from qdeck_backends.slurm.jobs import tag_in
 from qdeck_backends.slurm.logs import Owner, log_path
 from qdeck_backends.slurm.states import Ending, ending, job_state
-from qdeck_backends.slurm.tables import Ledger, Row, batches
+from qdeck_backends.slurm.tables import Ledger, Row
 from qdeck_backends.transport.base import Result, Transport
 from qdeck_store.errors import NoAccounting
 from qdeck_store.records import Job

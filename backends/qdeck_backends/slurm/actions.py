@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from qdeck_backends.batching import batches
 from qdeck_backends.interface import Refusals
 from qdeck_backends.slurm import ids
 from qdeck_backends.slurm.jobs import look
-from qdeck_backends.slurm.tables import batches, slurm
+from qdeck_backends.slurm.tables import slurm
 from qdeck_backends.transport.base import CommandFailed, Result, Transport
 from qdeck_store.errors import BadReply, Unreachable
 from qdeck_store.records import Job
@@ -38,7 +39,7 @@ def got_no_answer(result: Result) -> bool:
 
 async def act(transport: Transport, argv: Sequence[str], jobs: Sequence[Job]) -> Refusals:
     groups = batches(ids.compress(job.id for job in jobs), _WORDS_IN_A_COMMAND)
-    results = await transport.run_all([slurm(*argv, *words) for words in groups]) if groups else []
+    results = await transport.run_all([slurm(*argv, *words) for words in groups])
     complaints: Refusals = {}
     for words, result in zip(groups, results, strict=True):
         if got_no_answer(result):

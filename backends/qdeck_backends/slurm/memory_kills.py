@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from signal import SIGKILL
 
+from qdeck_backends.batching import batches
 from qdeck_backends.slurm import values
 from qdeck_backends.slurm.accounting import Accounting
-from qdeck_backends.slurm.tables import Ledger, batches
+from qdeck_backends.slurm.tables import Ledger
 from qdeck_backends.slurm.usage import FINISHED_FIELDS, add_up
 from qdeck_store.errors import QdeckError
 from qdeck_store.records import Job
