@@ -5,7 +5,7 @@ import re
 
 from qdeck_store.errors import UsageError
 
-KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _LARGEST = 2**62
 
 _NUMBER = r"\d{1,18}(?:\.\d{1,18})?|\.\d{1,18}"

@@ -15,6 +15,7 @@ class ShellJob:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._control: int | None = run.create()
+        # The event loop holds a task only weakly.
         self._hanging_up: asyncio.Task[None] | None = None
 
     def adopt(self, terminal: Terminal) -> None:

@@ -15,7 +15,6 @@ class Partition(NamedTuple):
     state: str
     is_default: bool
     time_limit: int | None
-    max_nodes: int | None
     # Further facts to show, as (label, text).
     details: tuple[tuple[str, str], ...]
 
@@ -91,6 +90,5 @@ def _partition(table: dict[str, str]) -> Partition:
         table.get("State", "unknown").lower(),
         table.get("Default") == "YES",
         values.time_limit(table.get("MaxTime", "")),
-        values.number(table.get("MaxNodes", "")),
         tuple((label, table[key]) for key, label in _DETAILS.items() if table.get(key, "") not in _UNREMARKABLE),
     )
