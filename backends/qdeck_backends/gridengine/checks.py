@@ -3,6 +3,7 @@
 from qdeck_backends.gridengine.commands import query, script
 from qdeck_backends.gridengine.parallel import Layout, choose
 from qdeck_backends.gridengine.site import Site
+from qdeck_backends.programs import check_programs
 from qdeck_backends.transport.base import Result, Transport
 from qdeck_store.answers import Check
 from qdeck_store.errors import UsageError
@@ -11,7 +12,6 @@ from qdeck_store.text import decode
 
 PROGRAMS = ("qstat", "qsub", "qdel", "qhold", "qrls", "qalter", "qmod", "qhost", "qconf", "qacct", "qlogin", "qrsh")
 
-_MISSING = 'for program; do command -v "$program" >/dev/null || echo "$program"; done'
 _ACCOUNTING = (
     'file=$SGE_ROOT/${SGE_CELL:-default}/common/accounting; echo "$file"; [ -r "$file" ] || [ -r "$file.jsonl" ]'
 )
@@ -19,20 +19,13 @@ _SETUP = "Set the config's setup to what loads Grid Engine, such as `module load
 
 
 async def checks(transport: Transport, site: Site) -> list[Check]:
-    missing, master, accounting = await transport.run_all(
-        [
-            query(*script(_MISSING, *PROGRAMS), scheduler=False),
-            query("qstat", "-xml", "-g", "c"),
-            query(*script(_ACCOUNTING), scheduler=False),
-        ]
+    commands = await check_programs(transport, PROGRAMS, "module load sge")
+    master, accounting = await transport.run_all(
+        [query("qstat", "-xml", "-g", "c"), query(*script(_ACCOUNTING), scheduler=False)]
     )
-    absent = decode(missing.stdout).split()
-    if absent:
-        commands = Check("commands", False, f"Not on PATH: {', '.join(absent)}.", _SETUP)
-    else:
-        commands = Check("commands", True, f"{site.version or 'Grid Engine'}, with all its commands.")
     if master.status:
-        remedy = _SETUP if absent or b"SGE_ROOT" in master.stderr else "Ask the site whether sge_qmaster is running."
+        is_set_up = commands.ok and b"SGE_ROOT" not in master.stderr
+        remedy = "Ask the site whether sge_qmaster is running." if is_set_up else _SETUP
         return [commands, Check("qmaster", False, master.complaint, remedy)]
     return [commands, Check("qmaster", True, "It answers."), _accounting(accounting, site), *setup_checks(site)]
 

@@ -10,11 +10,8 @@ from qdeck_backends.gridengine.site import Site
 from qdeck_backends.login_shell import LOGIN_SHELL
 from qdeck_backends.transport.base import Command
 from qdeck_store.errors import Refused
-from qdeck_store.records import Job
+from qdeck_store.records import PROBE_NAME, Job
 from qdeck_store.spec import JobSpec, ShellSpec, given
-
-# Jobs with this name only measure a disk, and are left out of listings.
-PROBE_NAME = "qdeck-probe"
 
 
 def qlogin(spec: ShellSpec, account: Sequence[str], site: Site) -> Command:
