@@ -20,16 +20,14 @@ Request = dict[str, Any]
 _WORKERS = Path(__file__).with_name("workers")
 # Where the pool files in examples/azure install MATLAB, as an sh word.
 _AZURE_ROOT = '"$AZ_BATCH_NODE_SHARED_DIR"/matlab'
-# By name, as a cluster's profile is blank until a new daemon has reached it.
-_TAKE_A_LAUNCHER = ("slurm", "gridengine", "local", "azure-batch")
 
 
 def submit(session: Session, folder: Path, request: Request, secrets: dict[str, str]) -> dict[str, Any]:
     cluster = session.cluster(request["cluster"] or None)
     on_azure = cluster.scheduler == "azure-batch"
     spec = job_spec(folder, request, secrets, on_azure=on_azure)
-    takes_launcher = cluster.scheduler in _TAKE_A_LAUNCHER and not _on_windows(request)
-    if request["communicating"] and takes_launcher:
+    takes_launcher = any(option.name == "mpiexec" for option in cluster.profile.submit_options)
+    if request["communicating"] and takes_launcher and not _on_windows(request):
         spec = replace(spec, options={"mpiexec": _launcher(spec, request["root"], on_azure=on_azure)})
     uploaded = None if request["shared_folder"] else storage.digests(folder)
     job = session.job(session.client.submit(cluster.name, spec))
