@@ -1,7 +1,7 @@
 """Reading and writing small pieces of files on a login host, in one round trip each."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from qdeck_backends.transport.base import Command, Result, Transport
 from qdeck_backends.transport.quoting import quote_path
@@ -59,6 +59,11 @@ async def write_files(transport: Transport, folder: str, files: Mapping[str, byt
             'rm -f "$partial"; exit 1'
         )
         commands.append(Command(["sh", "-c", lines], stdin=data, scheduler=False))
+    await run_or_refuse(transport, commands, f"Can't write in {folder}")
+
+
+async def run_or_refuse(transport: Transport, commands: Sequence[Command], problem: str) -> None:
+    """For commands that make files and folders. The refusal is `problem`, with the first failure's words."""
     for result in await transport.run_all(commands):
         if result.status:
-            raise Refused(f"Can't write in {folder}: {result.complaint}")
+            raise Refused(f"{problem}: {result.complaint}")

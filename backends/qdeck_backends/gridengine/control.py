@@ -4,12 +4,13 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from qdeck_backends.files import run_or_refuse
 from qdeck_backends.gridengine.commands import query, script
 from qdeck_backends.gridengine.script import STAND_INS
 from qdeck_backends.gridengine.tasks import index_of
 from qdeck_backends.transport.base import Command, Transport
 from qdeck_store.config import ClusterConfig
-from qdeck_store.errors import Refused, UsageError
+from qdeck_store.errors import UsageError
 from qdeck_store.records import Job
 from qdeck_store.text import decode
 
@@ -82,9 +83,7 @@ class Control:
         ]
         # The folders above keep the user's usual permissions.
         above = Command(["mkdir", "-p", "--", await self.root()], scheduler=False)
-        for result in await self._transport.run_all([above, *writes]):
-            if result.status:
-                raise Refused(f"Can't write in {folder}: {result.complaint}")
+        await run_or_refuse(self._transport, [above, *writes], f"Can't write in {folder}")
 
     async def note_limit(self, tag: str, seconds: int) -> None:
         words = script(_WRITE, await self.folder(tag), "limit")

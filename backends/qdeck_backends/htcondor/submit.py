@@ -4,7 +4,7 @@ import re
 import time
 from contextlib import suppress
 
-from qdeck_backends.files import write_files
+from qdeck_backends.files import run_or_refuse, write_files
 from qdeck_backends.htcondor.classads import literal
 from qdeck_backends.htcondor.history import History
 from qdeck_backends.htcondor.plan import Submission
@@ -15,6 +15,7 @@ from qdeck_store.errors import BadReply, NoAccounting, QdeckError, Refused
 from qdeck_store.records import Job
 from qdeck_store.text import decode, one_line
 
+_UNPREPARED = "Can't prepare the job's files"
 _RANGE = re.compile(r"^(\d+)\.(\d+) - \1\.(\d+)$", re.MULTILINE | re.ASCII)
 # Said alone, this means that no verdict came; a refusal is followed by its reason.
 _NO_VERDICT = re.compile(r"Failed to commit job submission into the queue\.(?!\s*ERROR: (?!CEDAR|SECMAN)\w)")
@@ -23,17 +24,12 @@ _NO_VERDICT = re.compile(r"Failed to commit job submission into the queue\.(?!\s
 async def prepare(transport: Transport, submission: Submission) -> None:
     commands = [Command(["mkdir", "-p", "--", submission.cwd], scheduler=False)]
     if folder := submission.own_folder:
-        await _run(transport, [Command(["mkdir", "-p", "-m", "700", "--", folder], scheduler=False)])
+        private = Command(["mkdir", "-p", "-m", "700", "--", folder], scheduler=False)
+        await run_or_refuse(transport, [private], _UNPREPARED)
         await write_files(transport, folder, {name: to_bytes(text) for name, text in submission.own_files.items()})
         commands.append(Command(["chmod", "700", *submission.own_files], cwd=folder, scheduler=False))
     commands.append(Command(["sh", "-s"], stdin=to_bytes(submission.preparation), cwd=submission.cwd, scheduler=False))
-    await _run(transport, commands)
-
-
-async def _run(transport: Transport, commands: list[Command]) -> None:
-    for result in await transport.run_all(commands):
-        if result.status != 0:
-            raise Refused(f"Can't prepare the job's files: {result.complaint}")
+    await run_or_refuse(transport, commands, _UNPREPARED)
 
 
 async def send(transport: Transport, queue: Queue, history: History, submission: Submission, tag: str) -> list[Job]:

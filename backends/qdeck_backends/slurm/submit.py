@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from qdeck_backends.files import run_or_refuse
 from qdeck_backends.interface import Plan
 from qdeck_backends.jobscript import quote, refuse_for_native, refuse_foreign_file, to_bytes
 from qdeck_backends.slurm import jobs
@@ -107,9 +108,7 @@ async def prepare(transport: Transport, submission: Submission) -> None:
     if submission.script_file:
         save = ["sh", "-c", 'cat > "$1"', "sh", submission.script_file]
         commands.append(Command(save, stdin=to_bytes(submission.script), scheduler=False))
-    for result in await transport.run_all(commands) if commands else []:
-        if result.status != 0:
-            raise Refused(f"Can't write in the job's folder: {result.complaint}")
+    await run_or_refuse(transport, commands, "Can't write in the job's folder")
 
 
 async def send(transport: Transport, plan: Plan) -> list[Job]:
