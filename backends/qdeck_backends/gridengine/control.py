@@ -8,6 +8,7 @@ from qdeck_backends.files import run_or_refuse
 from qdeck_backends.gridengine.commands import query, script
 from qdeck_backends.gridengine.script import STAND_INS
 from qdeck_backends.gridengine.tasks import index_of
+from qdeck_backends.jobscript.folders import job_root
 from qdeck_backends.transport.base import Command, Transport
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import UsageError
@@ -67,8 +68,7 @@ class Control:
     async def root(self) -> str:
         """Beside the jobs' folders, which all nodes must see anyway, and not in one, which `fetch` copies."""
         home = (await self._transport.account()).home
-        job_root = posixpath.join(home, re.sub(r"^~(/|$)", "", self._config.job_root))
-        return posixpath.normpath(posixpath.join(job_root, ".gridengine", self._config.name))
+        return posixpath.join(job_root(self._config, home), ".gridengine", self._config.name)
 
     async def folder(self, tag: str) -> str:
         if not _TAG.fullmatch(tag):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from qdeck_backends.htcondor.ids import cluster_of
+from qdeck_backends.jobscript.folders import job_root
 from qdeck_backends.transport.base import Command, Transport
 from qdeck_store.config import ClusterConfig
 from qdeck_store.errors import QdeckError
@@ -17,7 +18,7 @@ _TAG = re.compile(r"qdeck-[0-9a-f]{12}")
 
 def own_folder(config: ClusterConfig, home: str, tag: str) -> str:
     """Apart from the job's folder, so that `fetch` brings back neither the links nor the secrets."""
-    return posixpath.normpath(posixpath.join(home, re.sub(r"^~(/|$)", "", config.job_root), ".htcondor", tag))
+    return posixpath.normpath(posixpath.join(job_root(config, home), ".htcondor", tag))
 
 
 class Sweeper:

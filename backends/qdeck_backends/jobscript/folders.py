@@ -27,7 +27,12 @@ def job_folder(spec: JobSpec, tag: str, config: ClusterConfig, home: str) -> str
         return _absolute(spec.workdir, home if config.host else posixpath.abspath(spec.origin), home)
     if not config.host and not spec.upload:
         return posixpath.abspath(spec.origin)
-    return posixpath.join(_absolute(config.job_root, home, home), f"{safe_name(spec)}-{tag}")
+    return posixpath.join(job_root(config, home), f"{safe_name(spec)}-{tag}")
+
+
+def job_root(config: ClusterConfig, home: str) -> str:
+    """The config's `job_root` as an absolute path."""
+    return _absolute(config.job_root, home, home)
 
 
 def scratch_root(config: ClusterConfig) -> str:
