@@ -13,6 +13,7 @@ from yarl import URL
 
 from qdeck_backends.interface import Plan
 from qdeck_backends.jobscript import job_folder, safe_name, upload_map
+from qdeck_backends.jobscript.sending import fill_folder
 from qdeck_backends.transport.base import Command, Report
 from qdeck_backends.yarn import launch
 from qdeck_backends.yarn.applications import UNDECIDED, tidy
@@ -78,7 +79,7 @@ class Submitting(Listing):
                 facts = (f"{plan.folder}/{archive.name}", archive.size, archive.modified)
                 draft.master_plan |= zip(("upload", "upload.size", "upload.modified"), facts, strict=True)
         elif plan.folder and draft.files:
-            await self.transport.upload(draft.files, plan.folder, report)
+            await fill_folder(self.transport, plan.spec, plan.folder, report)
         if self.settings.auth == "kerberos" and self.settings.namenodes:
             draft.token = await self.hdfs.token(self.manager_user, await self._token_service())
         return app_id
