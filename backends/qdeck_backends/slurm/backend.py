@@ -72,13 +72,14 @@ class SlurmBackend(FolderBackend):
 
     async def list_records(self) -> AsyncGenerator[Sequence[Hashable], None]:
         failed: list[Job] = []
-        async with aclosing(squeue.list_records(self.transport, self.config.users)) as batches:
+        unclear: list[str] = []
+        async with aclosing(squeue.list_records(self.transport, self.config.users, unclear)) as batches:
             async for batch in batches:
                 if self._site.kills_by_sampling:
                     failed += (job for each in batch if _FAILED in each for job in squeue.parse_record(each))
                     batch = [each for each in batch if _FAILED not in each]
                 yield batch
-        yield cast("Sequence[Hashable]", await self._with_causes(failed))
+        yield cast("Sequence[Hashable]", await self._with_causes(failed + await squeue.look(self.transport, unclear)))
 
     def parse_record(self, record: bytes | Job) -> Iterable[Job]:
         return squeue.parse_record(record) if isinstance(record, bytes) else (record,)

@@ -27,16 +27,23 @@ _IDS_IN_A_REQUEST = 5000
 _NOT_ENDED = Ending()
 
 
-def listing(*options: str, fields: Sequence[str] = FIELDS, marker: str | None = None) -> Table:
+def listing(*options: str, fields: Sequence[str] = FIELDS, marker: str | None = None, terse: bool = False) -> Table:
     """Jobs that ended lately are listed too, which gives their outcomes without accounting."""
-    return Table("squeue", fields, "--all", "--states=all", *options, marker=marker)
+    return Table("squeue", fields, "--all", "--states=all", *options, marker=marker, terse=terse)
 
 
-async def list_records(transport: Transport, users: str) -> AsyncGenerator[Sequence[bytes], None]:
-    table = listing() if users == "all" else listing("--me")
+async def list_records(transport: Transport, users: str, unclear: list[str]) -> AsyncGenerator[Sequence[bytes], None]:
+    """Jobs whose fields can't be told apart are left out. Their ids are added to `unclear`, for a `look`."""
+    table = listing(*(() if users == "all" else ["--me"]), terse=True)
+    gaps = len(FIELDS) - 1
     async with aclosing(transport.stream(table.command)) as chunks:
         async for chunk in chunks:
-            if records := table.feed(chunk):
+            records = table.feed(chunk)
+            if b"".join(records).count(0) > gaps * len(records):
+                listed_ids = (decode(each.partition(b"\0")[0]) for each in records if each.count(0) > gaps)
+                unclear += (job.id for each in listed_ids for job in ids.expand(each))
+                records = [each for each in records if each.count(0) <= gaps]
+            if records:
                 yield records
     table.finish()
 

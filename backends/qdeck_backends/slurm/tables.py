@@ -31,14 +31,21 @@ def _marker() -> str:
 
 
 class Table:
-    """One request to squeue or sinfo. Its header is kept, as proof that the format was understood."""
+    """One request to squeue or sinfo. Its header is kept, as proof that the format was understood.
 
-    def __init__(self, program: str, fields: Sequence[str], *options: str, marker: str | None = None) -> None:
+    A `terse` one is a third shorter and quicker to cut, as only records end in the marker, and fields in one control
+    character. A record whose text holds that character then has too many fields.
+    """
+
+    def __init__(
+        self, program: str, fields: Sequence[str], *options: str, marker: str | None = None, terse: bool = False
+    ) -> None:
         marker = marker or _marker()
-        columns = f":~{marker},".join(fields) + f":^{marker}"
+        field_end = "\x1f" if terse else f"~{marker}"
+        columns = f":{field_end},".join(fields) + f":^{marker}"
         self.command = slurm(program, *options, f"--Format={columns}")
         self._program, self._fields = program, fields
-        self._field_end, self._record_end = f"~{marker}".encode(), f"^{marker}\n".encode()
+        self._field_end, self._record_end = field_end.encode(), f"^{marker}\n".encode()
         self._rest = b""
         self._has_header = False
 

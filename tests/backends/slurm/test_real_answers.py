@@ -130,3 +130,12 @@ async def test_doctor_passes_and_names_what_is_wrong(cluster):
         await backend.outcomes([job])
     await cluster.until(job, "succeeded")
     assert (await cluster.listing(backend))[job.id].exit_code == 0
+
+
+async def test_a_job_whose_text_holds_the_field_separator_is_listed_whole(cluster):
+    plain = await cluster.submit("true", hold=True, name="plain")
+    number = cluster.shell("sbatch --parsable --hold --array=1-2 -J \"$(printf 'a\\037b')\" --wrap true")
+    cluster.job_ids.append(number)
+    listed = await cluster.listing()
+    found = [(listed[each].name, listed[each].state) for each in (plain.id, f"{number}_1", f"{number}_2")]
+    assert found == [("plain", "held"), ("a\x1fb", "held"), ("a\x1fb", "held")]
