@@ -78,13 +78,15 @@ class Table(Painted, can_focus=True):
         self._moved()
 
     def tick(self) -> None:
-        context = self.context()
-        ticking = [(index, column) for index, column in enumerate(self.arrangement.columns) if column.ticks]
+        context, layout = self.context(), self.arrangement
+        ticking = [(index, column) for index in layout.widths if (column := layout.columns[index]).ticks]
         for entry in self.viewport.visible:
             cells = self._cells.get(entry.identity)
             if cells and any(cells[index] != column.cell(entry.record, context) for index, column in ticking):
                 del self._cells[entry.identity]
-        self.redraw()
+        # An empty table shows a message, which may have changed.
+        if not self._cells or len(self._cells) != len(self.viewport.visible):
+            self.redraw()
 
     def redraw(self, *, renewed: bool = False) -> None:
         width, height = self.size
