@@ -12,7 +12,8 @@ from qdeck_backends.transport.base import Terminal, Window
 from qdeck_backends.transport.link import CHUNK, Channel, NoChannel
 from qdeck_store.errors import NotConnected, Unreachable
 
-_WINDOW = 2 * 1024 * 1024
+# A window counts bytes before compression, and a large listing shrinks to a tenth or less.
+_WINDOW = 16 * 1024 * 1024
 _SMALL_WINDOW = 64 * 1024
 _LOST = (asyncssh.Error, OSError)
 
