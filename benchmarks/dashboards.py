@@ -47,7 +47,8 @@ def key_presses(terminal):
     times, pauses = [], random.Random(0)
     until = time.monotonic() + _PRESSING
     while time.monotonic() < until or len(times) < 20:
-        time.sleep(pauses.uniform(0, 0.04))
+        # A slow program gets time to finish with one key before the next comes.
+        time.sleep(pauses.uniform(0, 0.04) + min(1, 2 * sum(times[-1:])))
         terminal.catch_up()
         before = selected(terminal)
         times.append(terminal.time("down", lambda before=before: selected(terminal) not in (None, before)))

@@ -4,7 +4,7 @@ import os
 import sys
 import zlib
 
-# qdeck ends fields with a marker that is new for each request, so replies are kept with this in its place.
+# qdeck ends records with a marker that is new for each request, so replies are kept with this in its place.
 _MARKER = "MARK_"
 _BLOCK = 1 << 20
 
