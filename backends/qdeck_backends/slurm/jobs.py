@@ -5,10 +5,11 @@ from contextlib import aclosing
 from functools import lru_cache
 from typing import Any
 
+from qdeck_backends.batching import batches
 from qdeck_backends.slurm import ids, values
 from qdeck_backends.slurm.logs import Owner, log_path
 from qdeck_backends.slurm.states import Ending, ending, job_state
-from qdeck_backends.slurm.tables import Table, batches
+from qdeck_backends.slurm.tables import Table
 from qdeck_backends.transport.base import Result, Transport
 from qdeck_store.errors import BadReply
 from qdeck_store.records import Job

@@ -6,7 +6,7 @@ NUL, which no field can hold, so a job's record is the same from one poll to the
 
 import secrets
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from qdeck_backends.transport.base import Command
 from qdeck_store.errors import BadReply
@@ -104,9 +104,3 @@ def _row(program: str, fields: Sequence[str], values: list[str]) -> Row:
     if len(values) != len(fields):
         raise BadReply(f"{program} gave {len(values)} fields in place of {len(fields)}.")
     return dict(zip(fields, values, strict=True))
-
-
-def batches(words: Iterable[str], size: int) -> list[list[str]]:
-    """Lists short enough for one command line, without repeats."""
-    unique = list(dict.fromkeys(words))
-    return [unique[at : at + size] for at in range(0, len(unique), size)]
