@@ -4,13 +4,13 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from qdeck_backends.azure_batch.service import together
 from qdeck_backends.azure_batch.share import BAD_NAME, NotInShare, Share
 from qdeck_backends.jobscript import needs_sending
 from qdeck_backends.transport.base import Report
+from qdeck_backends.transport.download import is_wanted
 from qdeck_store.answers import Progress
 from qdeck_store.errors import BadReply, Refused, UsageError
 from qdeck_store.spec import JobSpec
@@ -89,16 +89,10 @@ async def upload(share: Share, files: Mapping[str, Path], folder: str, report: R
     await _each(sizes, copy)
 
 
-def _matches(name: str, pattern: str) -> bool:
-    """Like the shell's globs; a folder that matches brings all that it holds."""
-    parts, wanted = name.split("/"), PurePosixPath(pattern).parts
-    return len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted))
-
-
 async def download(share: Share, folder: str, patterns: Sequence[str], into: Path, report: Report) -> list[str]:
     sizes = await share.walk(folder)
     if patterns:
-        names = [name for name in sizes if any(name == each or _matches(name, each) for each in patterns)]
+        names = [name for name in sizes if is_wanted(name, patterns)]
     else:
         names = [name for name in sizes if not name.startswith(".qdeck")]
     if any(name.startswith("/") or ".." in name.split("/") for name in names):

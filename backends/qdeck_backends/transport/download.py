@@ -7,7 +7,8 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from qdeck_backends.transport.base import Command, Report, Result
@@ -73,7 +74,16 @@ async def _receive(session: Session, command: Command, folder: str, archive: IO[
     return total or 0
 
 
-def unpack(archive: IO[bytes], into: Path) -> list[str]:
+def is_wanted(name: str, patterns: Sequence[str]) -> bool:
+    """Picks files as `_PACK` does, where no shell can: by name or glob, a folder with all that it holds."""
+    parts = PurePosixPath(name).parts
+    return not patterns or any(
+        parts[: len(wanted)] == wanted or (len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted)))
+        for wanted in (PurePosixPath(pattern).parts for pattern in patterns)
+    )
+
+
+def unpack(archive: IO[bytes], into: Path, patterns: Sequence[str] = ()) -> list[str]:
     """Write an archive's files and folders, and nothing else, under `into`; gives the files' names."""
     archive.seek(0)
     root, names = into.resolve(), set()
@@ -81,6 +91,8 @@ def unpack(archive: IO[bytes], into: Path) -> list[str]:
         with tarfile.open(fileobj=archive, mode="r:", encoding="utf-8") as tar:
             for member in tar:
                 name = inside(member.name)
+                if not is_wanted(name, patterns):
+                    continue
                 target = root / name
                 if not (target if member.isdir() else target.parent).resolve().is_relative_to(root):
                     raise Refused(f"{target} leads outside {into}, so it was not written.")

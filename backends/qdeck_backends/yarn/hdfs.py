@@ -7,12 +7,13 @@ import tarfile
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from operator import attrgetter
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from yarl import URL
 
 from qdeck_backends.transport.base import Report
+from qdeck_backends.transport.download import unpack
 from qdeck_backends.yarn.replies import expecting, items
 from qdeck_backends.yarn.web import Rejected, Web, read_json
 from qdeck_store.answers import Progress
@@ -82,7 +83,7 @@ class Hdfs:
     async def fetch(self, folder: str, patterns: Sequence[str], into: Path, report: Report) -> list[str]:
         # Where two containers wrote one name, the later wins.
         results = await self._archives(folder, RESULTS)
-        names, done, total = set(), 0, sum(each.size for each in results)
+        names, done, total = set[str](), 0, sum(each.size for each in results)
         for name, _, _ in results:
             datanode = await self._redirect("GET", posixpath.join(folder, name), "OPEN")
             with self._temporary() as archive:
@@ -90,7 +91,7 @@ class Hdfs:
                     async for piece in response.content.iter_chunked(MIB):
                         done += await asyncio.to_thread(archive.write, piece)
                         report(Progress(name, done, total))
-                names |= await asyncio.to_thread(unpack, archive, patterns, into)
+                names.update(await asyncio.to_thread(_unpack, archive, patterns, into))
         return sorted(names)
 
     async def _archives(self, folder: str, pattern: str) -> list[Archive]:
@@ -148,25 +149,8 @@ async def _pieces(archive: IO[bytes], size: int, report: Report) -> AsyncIterato
         report(Progress("upload", archive.tell(), size))
 
 
-def unpack(archive: IO[bytes], patterns: Sequence[str], into: Path) -> set[str]:
-    """The regular files that match or lie in a folder that does. Nothing lands outside `into`."""
-    archive.seek(0)
-    names = set()
+def _unpack(archive: IO[bytes], patterns: Sequence[str], into: Path) -> list[str]:
     try:
-        with tarfile.open(fileobj=archive, mode="r:") as tar:
-            for member in tar:
-                path = PurePosixPath(member.name)
-                if (member.isfile() or member.islnk()) and _is_wanted(path, patterns):
-                    tar.extract(member, into, filter="data")
-                    names.add(str(path))
-    except (tarfile.TarError, OSError, KeyError) as error:
-        raise Refused(f"The job's results can't be unpacked into {into}: {error}.") from None
-    return names
-
-
-def _is_wanted(path: PurePosixPath, patterns: Sequence[str]) -> bool:
-    wanted = [str(PurePosixPath(pattern)) for pattern in patterns] or ["."]
-    places = [str(each) for each in (path, *path.parents)]
-    return any(
-        place == each or (place != "." and fnmatch.fnmatchcase(place, each)) for place in places for each in wanted
-    )
+        return unpack(archive, into, patterns)
+    except OSError as error:
+        raise Refused(f"Can't write to {error.filename or into}: {error.strerror}.") from None

@@ -12,12 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qdeck_backends.transport.download import unpack
 from qdeck_backends.yarn import launch
-from qdeck_backends.yarn.hdfs import unpack
 from qdeck_backends.yarn.settings import Settings
 from qdeck_backends.yarn.tags import LONGEST, Request, keep_long_task_list, read_tags, write_tags
 from qdeck_store.arrays import format_tasks
-from qdeck_store.errors import Refused, UsageError
+from qdeck_store.errors import BadReply, UsageError
 from qdeck_store.spec import Parallel, Staging
 from qdeck_store.units import GIB
 from tests.backends.yarn.driver import Driver, sh
@@ -115,11 +115,11 @@ def archive_of(*names):
 
 
 def test_results_are_picked_by_pattern_and_stay_in_their_folder(tmp_path):
-    names = ("./a.txt", "./b.dat", "./out/deep/c", "./[x]")
-    assert unpack(archive_of(*names), ["*.txt", "out/", "[x]"], tmp_path) == {"a.txt", "out/deep/c", "[x]"}
-    assert len(unpack(archive_of(*names), [], tmp_path)) == 4
-    with pytest.raises(Refused):
-        unpack(archive_of("../escaped"), [], tmp_path / "inner")
+    names = ("./a.txt", "./b.dat", "./out/deep/c", "./[x]", "./other/d.txt")
+    assert unpack(archive_of(*names), tmp_path, ["*.txt", "out/", "[x]"]) == ["[x]", "a.txt", "out/deep/c"]
+    assert len(unpack(archive_of(*names), tmp_path)) == len(unpack(archive_of(*names), tmp_path, ["."])) == 5
+    with pytest.raises(BadReply):
+        unpack(archive_of("../escaped"), tmp_path / "inner")
     assert not (tmp_path / "escaped").exists()
 
 
