@@ -14,6 +14,7 @@ from qdeck_backends.gridengine.request import job_name, request
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.gridengine.tasks import Array, as_task, labels, plan_array, task_numbers
 from qdeck_backends.jobscript import job_body, quote, refuse_for_native, refuse_foreign_file, safe_name, to_bytes
+from qdeck_backends.jobscript.command import secrets_file
 from qdeck_backends.transport.base import Account
 from qdeck_store.errors import UsageError
 from qdeck_store.records import Job
@@ -99,7 +100,8 @@ def build(
         *log_options,
         *("-hold_jid", ",".join(waits_for)),
     ]
-    files = {"secrets": to_bytes(script.secrets_file(spec))} if spec.pass_env else {}
+    # Variables given to qsub would show in `qstat -j`, to every user of the cluster.
+    files = {"secrets": to_bytes(secrets_file(spec.secrets))} if spec.pass_env else {}
     if array and array.indexes:
         files["indexes"] = f"{array.indexes}\n".encode()
     if spec.native is not None and not script.needs_wrapper(spec, array):

@@ -113,11 +113,6 @@ def prelude(
     return text
 
 
-def secrets_file(spec: JobSpec) -> str:
-    """Variables given to qsub would show in `qstat -j`, to every user of the cluster."""
-    return "".join(f"export {name}={quote(value)}\n" for name, value in spec.secrets.items())
-
-
 def needs_wrapper(spec: JobSpec, array: Array | None) -> bool:
     """Whether a native script can't simply be handed to qsub."""
     return bool(spec.after or spec.env or spec.pass_env or array)

@@ -8,6 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 from qdeck_backends.jobscript import Dialect, job_body, quote, quote_all, scratch_root, upload_map
+from qdeck_backends.jobscript.command import secrets_file
 from qdeck_backends.jobscript.quoting import pattern_word
 from qdeck_backends.jobscript.staging import store_name
 from qdeck_store.config import ClusterConfig
@@ -50,7 +51,7 @@ def own_files(spec: JobSpec, tag: str, config: ClusterConfig) -> dict[str, str]:
         found[CHECKPOINTS_SCRIPT] = _helper(CHECKPOINTS_SCRIPT)
     if spec.secrets:
         # A file, because anyone may read the environment in a job's ad.
-        found[SECRETS] = "".join(f"export {name}={quote(value)}\n" for name, value in spec.secrets.items())
+        found[SECRETS] = secrets_file(spec.secrets)
     return found
 
 

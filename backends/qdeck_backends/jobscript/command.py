@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import re
+from collections.abc import Mapping
 
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.quoting import quote, quote_all, to_bytes
@@ -14,10 +15,19 @@ MPIEXEC_OPTION = Field("mpiexec", help="The sh words that start this job's MPI r
 
 
 def exports(spec: JobSpec) -> list[str]:
-    for name in spec.env:
+    return _exports("env", spec.env)
+
+
+def secrets_file(secrets: Mapping[str, str]) -> str:
+    """For the job to source, where the scheduler would show its variables to other users."""
+    return "".join(f"{line}\n" for line in _exports("pass_env", secrets))
+
+
+def _exports(key: str, variables: Mapping[str, str]) -> list[str]:
+    for name in variables:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise UsageError(f"env: {name!r} is not a variable's name; use letters, digits and _.")
-    return [f"export {name}={quote(value)}" for name, value in spec.env.items()]
+            raise UsageError(f"{key}: {name!r} is not a variable's name; use letters, digits and _.")
+    return [f"export {name}={quote(value)}" for name, value in variables.items()]
 
 
 def write_script(spec: JobSpec) -> list[str]:

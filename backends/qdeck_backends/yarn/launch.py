@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from importlib import resources
 
 from qdeck_backends.jobscript import Dialect, job_body, quote, scratch_root, to_bytes
+from qdeck_backends.jobscript.command import secrets_file
 from qdeck_backends.yarn.replies import Json
 from qdeck_backends.yarn.settings import Settings
 from qdeck_backends.yarn.tags import APPLICATION_TYPE, Request, write_tags
@@ -114,15 +115,12 @@ def container_command(script: str) -> str:
 
 def payload(script: str, plan: Mapping[str, object], variables: Mapping[str, str], secrets: Mapping[str, str]) -> str:
     """The master's sources and the job's files, as the value of a secret."""
-    for name in secrets:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise UsageError(f"pass_env: {name!r} is not a variable's name; use letters, digits and _.")
     sources = (resources.files(__package__) / "master").iterdir()
     files = {each.name: each.read_bytes() for each in sources if each.name.endswith((".java", ".sh"))}
     files["job.sh"] = to_bytes(script)
     files["plan.properties"] = "".join(f"{key}={_escaped(str(value))}\n" for key, value in plan.items()).encode()
     files["settings.sh"] = to_bytes("".join(f"{name}={quote(value)}\n" for name, value in variables.items()))
-    files["secrets.sh"] = to_bytes("".join(f"export {name}={quote(value)}\n" for name, value in secrets.items()))
+    files["secrets.sh"] = to_bytes(secrets_file(secrets))
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         for name, data in sorted(files.items()):
