@@ -13,13 +13,13 @@ from azure.batch.aio import BatchClient
 from azure.core.credentials import AzureNamedKeyCredential
 
 from benchmarks import report
+from benchmarks.schedulers import LONG_AGO
 from qdeck_backends.azure_batch.jobs import TASK_FIELDS
 from tests.backends.azure_batch import driver
 from tests.backends.azure_batch.standin import StandIn, scheduler
 
 TASKS = 10_000
 RUNS = 3
-LONG_AGO = "2020-01-01T00:00:00.1234567Z"
 
 
 def add_job(service):

@@ -17,8 +17,7 @@ SMALL, LARGE = 10_000, 100_000
 def _slurm(home):
     def fill(size):
         cluster.serve(cluster.queue._replace(size=size))
-        cluster.prepare(1)
-        cluster.serve(cluster.queue._replace(turn=1))
+        cluster.warm_up()
 
     with Cluster(0, nodes=4) as cluster:
         yield cluster.table, fill
@@ -37,11 +36,24 @@ def run(names=STAND_INS):
     rows = []
     for name in names:
         small = median(_measure(STAND_INS[name], SMALL)[0] for _ in range(3))
-        large, memory, echoes = _measure(STAND_INS[name], LARGE)
+        large, later, memory, echoes = _measure(STAND_INS[name], LARGE)
         times = map(report.seconds, (small, large))
         echo = map(report.seconds, (median(echoes), max(echoes)))
-        rows.append((name, *times, *report.verdict(large / small, 12), report.size(memory), *echo))
-    headings = ("", f"{SMALL:,}", f"{LARGE:,}", "Ratio", "At most", "", "Memory", "Echo, median", "Echo, worst")
+        rows.append(
+            (name, *times, *report.verdict(large, small, 12), report.seconds(later), report.size(memory), *echo)
+        )
+    headings = (
+        "",
+        f"{SMALL:,}",
+        f"{LARGE:,}",
+        "Ratio",
+        "At most",
+        "",
+        "Then 1% more",
+        "Memory",
+        "Echo, median",
+        "Echo, worst",
+    )
     report.table("The daemon's CPU time for a poll that finds this many new jobs", headings, rows)
 
 
@@ -59,7 +71,11 @@ def _measure(stand_in, size):
         with _typist(home) as stop_typing:
             cpu = cpu_until_quiet(home.daemon, poll)
         assert home.count("cluster = 'big' AND tasks IS NULL") >= size
-        return cpu, megabytes(home.daemon), echoes
+        memory, later = megabytes(home.daemon), None
+        if size == LARGE:
+            fill(size + size // 100)
+            later = cpu_until_quiet(home.daemon, lambda: home.poll("big"))
+        return cpu, later, memory, echoes
 
 
 @contextmanager

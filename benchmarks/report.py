@@ -21,5 +21,6 @@ def percent(share):
     return f"{share:.1%}"
 
 
-def verdict(ratio, most):
+def verdict(value, base, most):
+    ratio = value / base if base else float("inf")
     return f"{ratio:.3g}", f"{most:g}", "met" if ratio <= most else "MISSED"

@@ -1,4 +1,4 @@
-"""Stand-ins for the other schedulers. Each yields a cluster's table and a function that fills its empty queue."""
+"""Stand-ins for the other schedulers. Each yields a cluster's table and a function that grows its queue to a size."""
 
 import json
 import shlex
@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from benchmarks.slurm.model import name_of
-from qdeck_backends.htcondor.jobs import QUEUE
 from tests.backends.azure_batch import driver
 from tests.backends.azure_batch.standin import StandIn
 
 CAPTURES = Path(__file__).parents[1] / "tests" / "backends"
+LONG_AGO = "2020-01-01T00:00:00.1234567Z"
 _TASKS_IN_A_JOB = 1000
 
 
@@ -47,13 +47,10 @@ def gridengine(home):
 @contextmanager
 def htcondor(home):
     listing = home.root / "condor_q.txt"
-    known = {"cluster": "{0}", "process": "0", "total": "1", "status": "1", "priority": "0", "cpus": "1"}
-    known |= {"memory": "2048", "nodes": "1", "queued": "{2}", "changed": "{2}", "starts": "0", "owner": '"ada"'}
-    known |= {"name": '"{1}"', "program": '"/home/ada/run.sh"', "iwd": '"/home/ada"', "out": '"{0}.out"', "factory": ""}
-    row = "\t".join(known.get(name, "undefined") for name in QUEUE.names) + "\n"
+    rest = (CAPTURES / "htcondor" / "captures" / "condor_q.txt").read_bytes().splitlines()[0].partition(b"\t")[2]
 
     def fill(size):
-        listing.write_text("".join(row.format(n, name_of(n), 1_700_000_000 + n) for n in range(1, size + 1)))
+        listing.write_bytes(b"".join(b"%d\t%s\n" % (number, rest) for number in range(1, size + 1)))
 
     fill(0)
     scripts = {"condor_version": "echo '$CondorVersion: 23.9.6 $'", "condor_config_val": ":", "condor_status": ":"}
@@ -102,8 +99,10 @@ def yarn_applications(size):
 @contextmanager
 def azure(home):
     def fill(size):
-        for job in range(size // _TASKS_IN_A_JOB):
+        for job in range(len(service.account.jobs), size // _TASKS_IN_A_JOB):
             service.add_job(name_of(job), "pool", {str(task): "/bin/true" for task in range(_TASKS_IN_A_JOB)})
+            for task in service.account.job(name_of(job)).tasks.values():
+                task.view["stateTransitionTime"] = LONG_AGO
 
     with StandIn(home.root / "azure", checked=False) as service:
         home.env |= driver.keys(service)

@@ -2,11 +2,10 @@
 
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from types import SimpleNamespace
 
 from benchmarks import dashboards, queries, report
@@ -14,13 +13,15 @@ from benchmarks.home import Home, cpu_until_quiet
 from benchmarks.recorder import Recorder
 from benchmarks.slurm.cluster import Cluster
 from qdeck_backends.testing.command import EXECUTABLE
+from qdeck_store.config import ClusterConfig
 
 PEERS = Path(sys.prefix) / "peers" / "bin"
 PROGRAMS = {"qdeck": EXECUTABLE, "turm": PEERS / "turm", "lazyslurm": PEERS / "lazyslurm"}
 SIZES = (1_000, 10_000, 100_000)
 LAUNCHES = {"qdeck": 9, "turm": 9, "lazyslurm": 2}
-# Whole numbers of poll intervals. qdeck lists nodes at every second poll.
-RESTS = {"qdeck": 60, "turm": 10, "lazyslurm": 15}
+# Whole numbers of their poll intervals.
+PEERS_REST = {"turm": 10, "lazyslurm": 15}
+_POLL = ClusterConfig("hpc", "slurm").poll
 _POLLS_UNDER_KEYS = 6
 _SHOWS_A_COUNT = 100_000
 
@@ -29,7 +30,7 @@ def run(sizes=SIZES):
     results = {}
     for size in sizes:
         with Cluster(size, nodes=size // 20) as cluster, Home(history=10 * size) as home:
-            results[size] = found = _measure(cluster, home)
+            results[size] = found = _measure(cluster, home, in_full=size == sizes[-1])
         _print_figures(size, found)
     _print_targets(results[sizes[-1]], results[sizes[0]].qdeck, sizes)
 
@@ -38,32 +39,42 @@ def environment(home, cluster):
     return home.env | {"PATH": f"{cluster.bin}:{home.env['PATH']}", "USER": cluster.queue.user}
 
 
-def _measure(cluster, home):
+def _measure(cluster, home, *, in_full):
     env = environment(home, cluster)
     found = {name: SimpleNamespace() for name in PROGRAMS}
+    ours = found["qdeck"]
     home.configure(hpc=cluster.table)
     home.start()
-    launches = {name: [] for name in PROGRAMS}
-    # In turns, so that a slow spell of the machine falls on all. The first round fills caches, and doesn't count.
-    for turn in range(max(LAUNCHES.values()) + 1):
-        for name in (name for name in PROGRAMS if turn <= LAUNCHES[name]):
-            terminal, *times = dashboards.launch(PROGRAMS[name], env)
-            with terminal:
-                launches[name] += [times] if turn else []
-    for name, times in launches.items():
-        found[name].first_row, found[name].first_key = map(median, zip(*times, strict=True))
-    for name in ("turm", "lazyslurm"):
+    # These sessions also fill the caches for the timed launches.
+    for name, duration in PEERS_REST.items():
         with dashboards.launch(PROGRAMS[name], env)[0] as terminal:
             found[name].keys = dashboards.key_presses(terminal)
-            found[name].cpu, (found[name].memory,) = dashboards.at_rest([terminal.process], RESTS[name])
-    ours = found["qdeck"]
-    ours.listing = median(_list_running(home, cluster) for _ in range(9))
-    ours.cold, ours.first_poll, ours.later_poll = _from_cold(cluster)
+            found[name].cpu, (found[name].memory,) = dashboards.at_rest([terminal.process], duration)
     with dashboards.launch(EXECUTABLE, env)[0] as terminal:
-        ours.steps = queries.slowest_steps(terminal, home, cluster.queue)
+        ours.steps = queries.slowest_steps(terminal, home, cluster.queue) if in_full else None
         ours.keys = _keys_during_polls(terminal, home, cluster)
-        ours.cpu, (ours.memory, ours.daemon_memory) = _at_rest(terminal, home, cluster)
+        ours.cpu, (ours.memory, ours.daemon_memory) = _at_rest(terminal, home, cluster, polls=2 if in_full else 1)
+    # The queue has moved on, and no launch should wait for the stand-in to render it.
+    cluster.warm_up()
+    for name, times in _launches(env).items():
+        found[name].first_row, found[name].first_key = map(median, zip(*times, strict=True))
+    if in_full:
+        ours.listing = median(_list_running(home, cluster) for _ in range(9))
+        home.client.stop()
+        ours.cold = median(_from_cold(cluster) for _ in range(3))
+        ours.first_poll, ours.later_poll = _polls(cluster)
     return SimpleNamespace(**found)
+
+
+def _launches(env):
+    """In turns, so that a slow spell of the machine falls on all."""
+    times = {name: [] for name in PROGRAMS}
+    for turn in range(max(LAUNCHES.values())):
+        for name in (name for name in PROGRAMS if turn < LAUNCHES[name]):
+            terminal, *pair = dashboards.launch(PROGRAMS[name], env)
+            with terminal:
+                times[name].append(pair)
+    return times
 
 
 def _list_running(home, cluster):
@@ -75,29 +86,27 @@ def _list_running(home, cluster):
 
 
 def _from_cold(cluster):
-    """The time to the first row with no daemon and no store, and the CPU time of the first and of later polls."""
-    times = []
-    for _ in range(3):
-        with Home() as home:
-            home.configure(hpc=cluster.table)
-            with Recorder([EXECUTABLE], home.env) as terminal:
-                if cluster.queue.size >= _SHOWS_A_COUNT:
-                    terminal.when(lambda: "jobs so far" in terminal.text)
-                times.append(terminal.when(lambda: dashboards.rows(terminal)) - terminal.started_at)
-    queue = cluster.queue
+    """The time to the first row with no daemon and no store."""
     with Home() as home:
-        # Started on an empty queue, so that the daemon's start-up doesn't count as part of the first poll.
-        with Cluster(0, 0) as empty:
-            home.configure(other=empty.table)
-            home.start()
+        home.configure(hpc=cluster.table)
+        with Recorder([EXECUTABLE], home.env) as terminal:
+            if cluster.queue.size >= _SHOWS_A_COUNT:
+                terminal.when(lambda: "jobs so far" in terminal.text)
+            return terminal.when(lambda: dashboards.rows(terminal)) - terminal.started_at
+
+
+def _polls(cluster):
+    """The daemon's CPU time for the first poll, and the mean for later ones, of which every second lists the nodes."""
+    with Home() as home, Cluster(0, 0) as empty:
+        # So that the daemon's start-up doesn't count as part of the first poll.
+        home.configure(other=empty.table)
+        home.start()
         first = cpu_until_quiet(home.daemon, lambda: (home.configure(hpc=cluster.table), home.start()))
         later = []
         for _ in range(4):
             cluster.advance()
             later.append(cpu_until_quiet(home.daemon, home.poll))
-    cluster.serve(queue)
-    # The mean, as every second poll lists the nodes too.
-    return median(times), first, sum(later) / len(later)
+    return first, mean(later)
 
 
 def _keys_during_polls(terminal, home, cluster):
@@ -115,16 +124,17 @@ def _keys_during_polls(terminal, home, cluster):
     return times
 
 
-def _at_rest(terminal, home, cluster):
-    """Each poll finds 1% of the jobs changed."""
-    cluster.prepare(2)
+def _at_rest(terminal, home, cluster, polls):
+    """For a whole number of intervals. Each poll finds 1% of the jobs changed."""
+    cluster.prepare(polls)
     home.poll()
-    cluster.advance()
-    (timer := threading.Timer(45, cluster.advance)).start()
-    time.sleep(5)
-    found = dashboards.at_rest([terminal.process, home.daemon], RESTS["qdeck"])
-    timer.join()
-    return found
+    time.sleep(3)
+    found = []
+    for _ in range(polls):
+        cluster.advance()
+        found.append(dashboards.at_rest([terminal.process, home.daemon], _POLL))
+    shares, memory = zip(*found, strict=True)
+    return mean(shares), map(max, zip(*memory, strict=True))
 
 
 def _print_figures(size, found):
@@ -158,7 +168,7 @@ def _print_targets(found, small, sizes):
         ("qdeck jobs --state running", wait, ours.listing, turm.first_row, "turm's first row", 0.25),
     ]
     rows = [
-        (measure, show(value), f"{show(base)}, {whose}", *report.verdict(value / base, most))
+        (measure, show(value), f"{show(base)}, {whose}", *report.verdict(value, base, most))
         for measure, show, value, base, whose, most in targets
     ]
     report.table(f"Targets at {sizes[-1]:,} jobs", ("Measure", "qdeck", "Against", "Ratio", "At most", ""), rows)

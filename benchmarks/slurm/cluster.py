@@ -53,11 +53,19 @@ class Cluster:
         self.serve(self.queue._replace(turn=self.queue.turn + 1))
 
     def prepare(self, turns):
-        """Render the next turns' listings for qdeck now, so that doing it takes no core during a measurement."""
-        asked = set((self.folder / "requests").read_text().splitlines())
-        for request in (each for each in asked if ":^" in each and "--jobs" not in each):
+        """Render qdeck's listings for the next turns now, so that doing it takes no core during a measurement."""
+        for request in (each for each in self._listings() if ":^" in each):
             for turn in range(self.queue.turn + 1, self.queue.turn + 1 + turns):
                 serve.render(self.folder, self.queue._replace(turn=turn), request)
+
+    def warm_up(self):
+        """Render every program's listings for this turn."""
+        for request in self._listings():
+            serve.render(self.folder, self.queue, request)
+
+    def _listings(self):
+        asked = set((self.folder / "requests").read_text().splitlines())
+        return [each for each in asked if each.split("\t")[1] in ("squeue", "sinfo") and "--jobs" not in each]
 
     def __enter__(self):
         return self
