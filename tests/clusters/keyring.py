@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from qdeck_backends.testing.waiting import wait_until
-from tests.clusters.service import Service
+from tests.clusters.service import Programs
 
 # With no service folders, nothing is started on demand: no second keyring and no dialog.
 BUS = """\
@@ -22,14 +22,11 @@ BUS = """\
 LOGIN_KEYRING = "/org/freedesktop/secrets/collection/login"
 
 
-class Keyring(Service):
+class Keyring(Programs):
     """Only installs the programs: a test that locks its keyring can't share one."""
 
     name = "keyring"
     packages = ("gnome-keyring", "dbus-daemon", "dbus-bin", "libsecret-tools")
-
-    def start(self, bed):
-        return {}
 
 
 class SecretService:

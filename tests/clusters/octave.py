@@ -3,11 +3,11 @@
 import os
 
 from tests.clusters import host
-from tests.clusters.service import Service
+from tests.clusters.service import Programs
 from tests.clusters.trixie import LIBRARIES
 
 
-class Octave(Service):
+class Octave(Programs):
     """Only the interpreter, unpacked into the cache.
 
     Installing Debian's package would bring Qt and PETSc, and make Open MPI the system's mpicc and mpiexec.

@@ -28,6 +28,13 @@ class Service:
         raise NotImplementedError
 
 
+class Programs(Service):
+    """Programs that tests run by themselves, with no process to keep up."""
+
+    def start(self, bed):
+        return {}
+
+
 def discover():
     """All services, by name."""
     names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]

@@ -54,7 +54,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=500
 GresTypes=gpu
-ReturnToService=2
+ReturnToService=1
 MaxJobCount=200000
 MaxArraySize=100001
 # Quick to start jobs and to forget them, with time between TERM and KILL for a job to tidy up.

@@ -1,16 +1,13 @@
 """task-spooler, the scheduler of the example in docs/extending.md."""
 
-from tests.clusters.service import Service
+from tests.clusters.service import Programs
 
 
-class Spooler(Service):
+class Spooler(Programs):
     """Only installs the program, which starts a server of its own on first use."""
 
     name = "spooler"
     packages = ("task-spooler",)
-
-    def start(self, bed):
-        return {}
 
 
 SERVICE = Spooler()

@@ -8,14 +8,14 @@ import psutil
 import pytest
 
 from qdeck_backends.testing.terminal import Terminal
-from tests.clusters.service import discover
+from tests.clusters.service import Programs, discover
 
 
 def on(service, *values):
     return pytest.param(service, *values, marks=pytest.mark.clusters(service), id=service)
 
 
-@pytest.mark.parametrize("service", [on(name) for name in discover()])
+@pytest.mark.parametrize("service", [on(name) for name, each in discover().items() if not isinstance(each, Programs)])
 def test_a_service_listens_on_loopback_only(bed, service):
     tops = [psutil.Process(process.pid) for process in bed.processes(service)]
     assert tops
