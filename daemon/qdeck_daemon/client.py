@@ -138,6 +138,10 @@ class Client:
         data, start, size = self.call("read_log", uid=uid, stream=stream, offset=offset, length=length)
         return LogChunk(wire.unpack(data), start, size)
 
+    def look(self, uid: int) -> None:
+        """Bring one job up to date in the store."""
+        self.call("look", uid=uid)
+
     def explain(self, uid: int) -> Explanation:
         summary, details, *rest = self.call("explain", uid=uid)
         return Explanation(summary, tuple(details), *rest)

@@ -44,7 +44,11 @@ async def examine(worker: Worker, *, run_jobs: bool, report: Report) -> list[Che
         checks.append(Check("scheduler", False, str(failure), "Check that its commands work in a shell there."))
     if error:
         return checks
-    checks += await _scratch_checks(worker)
+    # One line for each path: a failed measurement replaces what the backend said of it.
+    named = {check.name: check for check in checks}
+    for check in await _scratch_checks(worker):
+        if check.name not in named or (named[check.name].ok and not check.ok):
+            checks = [*(each for each in checks if each.name != check.name), check]
     if run_jobs:
         report(Progress("Running test jobs", 0, len(_TRIALS)))
         checks += await asyncio.gather(*(_trial(worker, name, spec, report) for name, spec in _TRIALS.items()))
@@ -60,10 +64,8 @@ async def _scratch_checks(worker: Worker) -> list[Check]:
     for path in dict.fromkeys(disk.path for disk in disks):
         errors = [disk.error for disk in disks if disk.path == path and disk.error]
         free = [disk.bytes_free for disk in disks if disk.path == path and disk.bytes_free is not None]
-        detail = f"at least {format_size(min(free))} free" if free else "it is measured where your jobs run"
-        checks.append(
-            Check("scratch", not errors, f"{path}: {errors[0] if errors else detail}", remedy if errors else None)
-        )
+        detail = f"At least {format_size(min(free))} free." if free else "Its size is not known."
+        checks.append(Check(f"scratch {path}", not errors, errors[0] if errors else detail, remedy if errors else None))
     return checks
 
 

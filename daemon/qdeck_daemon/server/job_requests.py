@@ -101,6 +101,12 @@ async def read_log(
     return wire.pack(chunk.data), chunk.offset, chunk.size
 
 
+async def look(services: Services, request: Request, uid: int) -> None:
+    worker, job = services.fleet.job(uid)
+    await worker.link.survey_if_due()
+    await worker.link.ledger.look([job])
+
+
 async def explain(services: Services, request: Request, uid: int) -> Explanation:
     worker, job = services.fleet.job(uid)
     return await services.inquiries.explain(worker.link, job)
@@ -135,6 +141,7 @@ HANDLERS = (
     resize,
     operate,
     read_log,
+    look,
     explain,
     usage,
     fetch,

@@ -36,3 +36,12 @@ def test_why_a_job_waits_or_failed_and_what_it_used(qdeck):
     qdeck.wait_for(killed, "failed")
     wait_until(lambda: "memory" in qdeck.run("why", killed).stdout.partition("\n")[0])
     assert qdeck.json("usage", killed)["peak_memory"] > 20 * 2**20
+
+
+def test_why_is_about_the_job_as_it_is_now_and_doctor_names_each_check_once(bed, qdeck):
+    qdeck.configure(hpc=bed.cluster("slurm", poll="1h"))
+    ref = qdeck.submit("hpc", "--hold", "--", "true")
+    qdeck.run("refresh")
+    bed.ssh("slurm", f"scancel {qdeck.job(ref)['id']}")
+    assert (qdeck.job(ref)["state"], qdeck.json("why", ref)["state"]) == ("held", "cancelled")
+    assert qdeck.run("doctor").stdout.count(str(bed.scratch)) == 1

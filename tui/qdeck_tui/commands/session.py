@@ -3,11 +3,12 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from qdeck_store.config import Config, load_config
-from qdeck_store.errors import OutcomeUnknown, UsageError, suggestion
+from qdeck_store.errors import OutcomeUnknown, Unreachable, UsageError, suggestion
 from qdeck_store.paths import Paths
 from qdeck_store.reader import DAEMON_DOWN, NoStore, Reader
 from qdeck_store.records import Cluster, Job
@@ -104,6 +105,16 @@ class Session:
             if error:
                 raise OutcomeUnknown(f"No job {ref} is known, and {name} can't be asked: {error}")
         raise UsageError(f"No job {ref} is known.")
+
+    def job_now(self, ref: str) -> Job:
+        """Reads a live job back first, since the last poll may be minutes old."""
+        job = self.job(ref)
+        if not job.state.is_final and any(
+            each.name == job.cluster and each.health is Health.OK for each in self.reader.clusters()
+        ):
+            with suppress(Unreachable):
+                self.client.look(job.uid)
+        return self.reader.job(job.uid) or job
 
 
 def staleness(cluster: Cluster) -> str:

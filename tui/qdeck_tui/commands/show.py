@@ -88,7 +88,7 @@ def _print_facts(facts: Iterable[tuple[str, object]]) -> None:
 def why(ref: str, as_json: bool) -> None:
     """Say in plain words why a job waits, or why it failed."""
     session = Session()
-    job = session.job(ref)
+    job = session.job_now(ref)
     states = set(job.tasks or (job.state,))
     answer: Record = {"ref": job.ref, "state": job.state, "summary": job.reason or f"It {job.state.predicate}."}
     answer |= {"details": [], "expected_start": None, "impossible": False, "cause": job.cause}
@@ -152,7 +152,7 @@ def _failure(session: Session, job: Job) -> Record:
 def usage(ref: str, as_json: bool) -> None:
     """Compare what a job used with what it asked for."""
     session = Session()
-    job = session.job(ref)
+    job = session.job_now(ref)
     if job.started_at is None:
         raise Refused(f"{job.ref} {job.state.predicate}, and has not run.")
     longest = longest_run(session.reader, job)
