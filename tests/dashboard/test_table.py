@@ -215,3 +215,9 @@ async def test_a_long_first_poll_shows_how_far_it_has_come(site, dashboard):
     site.insert("meta", key="read:hpc", value="20000")
     async with dashboard() as user:
         await user.sees("Reading hpc… 20,000 jobs so far")
+
+
+async def test_a_long_id_keeps_its_end_and_leaves_room_for_the_name(site, dashboard):
+    site.job("application_1798213619783_0003", name="a-rather-long-job-name", hosts="n1", slots=2)
+    async with dashboard(size=(80, 24)) as user:
+        await user.sees("…19783_0003  a-rather-long-job")

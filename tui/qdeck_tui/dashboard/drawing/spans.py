@@ -68,6 +68,14 @@ def cropped(line: Line, width: int) -> Line:
     return kept
 
 
+def end_of(line: Line, width: int) -> Line:
+    """Too wide a line loses the start of its last span, for text that is told apart by its end."""
+    if not line or not 0 < (excess := width_of(line) - width) < line[-1].width - 1:
+        return line
+    kept = set_cell_size(line[-1].text[::-1], line[-1].width - excess - 1)[::-1]
+    return [*line[:-1], Span(f"…{kept}", line[-1].tone)]
+
+
 def fitted(line: Line, width: int, *, right: bool = False) -> Line:
     """Exactly `width` cells."""
     if (room := width - width_of(line)) <= 0:

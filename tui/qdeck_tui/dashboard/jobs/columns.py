@@ -85,7 +85,7 @@ def _info(job: Job, _: Context) -> Line:
 
 COLUMNS = (
     Column("cluster", lambda job, _: [Span(job.cluster, "info")], least=10, most=20),
-    Column("id", _id, "  ID", least=18, most=40),
+    Column("id", _id, "  ID", least=13, most=40, keeps_end=True),
     Column("name", lambda job, _: plain(job.name, "dim" if job.state.is_final else "bold"), least=14, most=48),
     Column("state", _state),
     Column("user", lambda job, _: plain(job.user, "dim"), rank=6, least=8, most=16),

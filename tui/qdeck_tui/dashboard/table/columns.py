@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from qdeck_store.windows import Query
-from qdeck_tui.dashboard.drawing.spans import Line, Span, blank, fitted, width_of
+from qdeck_tui.dashboard.drawing.spans import Line, Span, blank, end_of, fitted, width_of
 from qdeck_tui.dashboard.session import Session
 
 GAP = 2
@@ -35,6 +35,8 @@ class Column(NamedTuple):
     optional: bool = False
     # It changes as time passes.
     ticks: bool = False
+    # Its values are told apart by their ends, so it is cut at the start, and is the last to grow.
+    keeps_end: bool = False
 
     @property
     def heading(self) -> str:
@@ -73,7 +75,7 @@ class Layout:
                 del widths[index]
         while spare() < 0 and max(widths.values()) > 4:
             widths[max(widths, key=widths.__getitem__)] -= 1
-        for index in sorted(widths, key=lambda each: self.columns[each].rank):
+        for index in sorted(widths, key=lambda each: (self.columns[each].keeps_end, self.columns[each].rank)):
             widths[index] += max(0, min(spare(), wanted[index] - widths[index]))
         gap = GAP + min(2, max(0, spare()) // len(widths))
         changed = (widths, gap) != (self.widths, self._gap)
@@ -84,7 +86,9 @@ class Layout:
         line: Line = []
         spacer = blank(self._gap)
         for index, width in self.widths.items():
-            line += [*fitted(cells[index], width, right=self.columns[index].right), spacer]
+            column = self.columns[index]
+            cell = end_of(cells[index], width) if column.keeps_end else cells[index]
+            line += [*fitted(cell, width, right=column.right), spacer]
         return line
 
     def header(self, query: Query) -> Line:

@@ -22,10 +22,10 @@ _MEASURE_AT_MOST_EVERY = 60
 
 
 def _used(disk: Scratch, context: Context) -> Line:
-    if disk.bytes_used is None and disk.bytes_free is not None:
-        return [Span("size not known", "dim")]
+    if disk.bytes_used is None and disk.error:
+        return [Span("can't be read", "bad")]
     if disk.bytes_used is None:
-        return [Span("can't be read", "bad") if disk.error else Span("not measured", "dim")]
+        return [Span("size not known" if disk.measured_at else "not measured", "dim")]
     # As df does, leave out what only root may use.
     usable = disk.bytes_total if disk.bytes_free is None else disk.bytes_used + disk.bytes_free
     return [
@@ -65,8 +65,8 @@ class ScratchView(View[Scratch]):
     FILTER_EXAMPLE = "cluster:hpc  used>80  free<50G"
     COLUMNS = (
         Column("cluster", lambda disk, _: [Span(disk.cluster, "info")], least=10, most=20),
-        Column("node", lambda disk, _: [Span(disk.node, "bold") if disk.node else Span("shared", "dim")], least=10),
-        Column("path", lambda disk, _: [Span(disk.path)], least=18, most=44),
+        Column("node", lambda disk, _: [Span(disk.node, "bold") if disk.node else Span("shared", "dim")], least=15),
+        Column("path", lambda disk, _: [Span(disk.path)], least=18, most=44, keeps_end=True),
         Column("used", _used),
         Column("free", lambda disk, _: gauges.size(disk.bytes_free), right=True),
         Column("size", lambda disk, _: gauges.size(disk.bytes_total, "dim"), right=True, rank=4),
