@@ -48,11 +48,12 @@ class Watch(Connection):
 
 
 class Client:
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, *, starts_daemon: bool = True) -> None:
         self.paths = paths
+        self._connect = connect if starts_daemon else Connection
 
     def call(self, op: str, progress: OnProgress | None = None, ask: OnPrompt | None = None, /, **args: Any) -> Any:
-        with connect(self.paths) as connection:
+        with self._connect(self.paths) as connection:
             connection.request(op, **args)
             while "result" not in (message := connection.receive()):
                 if "progress" in message and progress:

@@ -32,5 +32,7 @@ def dashboard(site, monkeypatch):
             user = User(pilot)
             await user.until(lambda: app.session.connected)
             yield user
+            # Keys that are still queued would find no screen once the app is closing.
+            await pilot.pause()
 
     return open_dashboard

@@ -51,8 +51,8 @@ async def test_a_read_only_cluster_offers_no_action(site, dashboard):
     async with dashboard() as user:
         await user.sees("l Logs", "read-only")
         assert not {"Kill", "Submit", "Shell", "Attach"} & set(user.keys_offered.split())
-        user.press(*"xyHRrsia3nrxy")
-        await user.sees("hpc:p")
+        user.press(*"xyHRrsia3nrxy2")
+        await user.until(lambda: user.home.view.NAME == "slots")
         assert user.app.screen is user.home
         assert not site.client.calls
 

@@ -8,6 +8,9 @@ import sys
 
 import pytest
 
+from qdeck_backends.testing.waiting import wait_until
+from qdeck_daemon.client import Client
+from qdeck_store.paths import Paths
 from tests.backends.transport import support
 from tests.clusters import bastion
 
@@ -133,8 +136,8 @@ def test_a_local_job_its_log_and_a_daemon_that_dies_or_is_stopped(qdeck):
     qdeck.run("daemon", "start")
     terminal.wait_gone("stale")
 
-    os.kill(qdeck.json("daemon", "status")["pid"], signal.SIGKILL)
-    terminal.wait_for("stale")
+    os.kill(killed := qdeck.json("daemon", "status")["pid"], signal.SIGKILL)
+    wait_until(lambda: (Client(Paths.under(qdeck.home)).status() or {}).get("pid", killed) != killed)
     terminal.wait_gone("stale")
 
 

@@ -29,6 +29,8 @@ class Session:
         self.paths = paths
         self.settings = Settings.parse(config.dashboard)
         self.client = client or Client(paths)
+        # For questions that nobody pressed a key for, which must not undo `qdeck daemon stop`.
+        self.passive_client = client or Client(paths, starts_daemon=False)
         self.store = Store(paths)
         self.memory = Memory(paths.state / "dashboard.json")
         self.clusters: dict[str, Cluster] = {}

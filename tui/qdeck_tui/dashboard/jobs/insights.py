@@ -88,7 +88,7 @@ class Insights:
             self._arrived()
 
     def _ask(self, job: Job, task: Job, insight: Insight) -> None:
-        client, measured = self._session.client, insight.measured
+        client, measured = self._session.passive_client, insight.measured
 
         def can(ability: Ability) -> bool:
             return self._session.can(job.cluster, ability)
