@@ -79,12 +79,13 @@ _JOB_FIELDS: dict[str, Matcher] = {
 _JOB_ORDERS = {
     "id": Order("CAST(id AS INTEGER)"),
     "state": _rank(list(State)),
-    **{name: _text(name) for name in ("cluster", "name", "user", "queue", "reason", "hosts")},
+    "cluster": Order("cluster COLLATE NOCASE"),
+    **{name: _text(name) for name in ("name", "user", "queue", "reason", "hosts")},
     **{name: _number(name) for name in ("slots", "nodes", "gpus", "memory", "priority")},
     "time": _number(_ELAPSED),
     "limit": _number("time_limit"),
     "submitted": _number("submitted_at"),
-    "ended": Order(_END, descending_first=True),
+    "ended": Order(_END, descending_first=True, indexed=True),
 }
 
 
@@ -105,7 +106,7 @@ JOBS: Listing[Job] = Listing(
     rows.job_from_row,
     identity="uid",
     scope=rows.ON_BOARD,
-    orders={"default": Order(_LIVE_FIRST, descending_first=True), **_JOB_ORDERS},
+    orders={"default": Order(_LIVE_FIRST, descending_first=True, indexed=True), **_JOB_ORDERS},
     fields=_JOB_FIELDS,
     free_text=_job_text,
     group="state",

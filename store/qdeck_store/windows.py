@@ -12,6 +12,7 @@ from qdeck_store.filters import Condition, Matcher, compile_filter, join
 Record = TypeVar("Record")
 
 _INFINITY = "9e999"
+_NEARBY = 2000
 
 
 class Order(NamedTuple):
@@ -20,6 +21,7 @@ class Order(NamedTuple):
     sql: str
     descending_first: bool = False
     nullable: bool = False
+    indexed: bool = False
 
 
 @dataclass(frozen=True)
@@ -179,12 +181,23 @@ class Query:
     ) -> list[Entry]:
         if limit <= 0:
             return []
-        where = join("AND", [self.narrowed(db), *([self._beyond(start, forward=forward)] if start else [])])
         way = "DESC" if self.descending == forward else "ASC"
+        if start and len(ties := self._nearby_ties(db, start, limit, way)) == limit:
+            return ties
+        where = join("AND", [self.narrowed(db), *([self._beyond(start, forward=forward)] if start else [])])
         order = f"ORDER BY {self._key()} {way}, {self.listing.identity} {way}"
         # Sorting row ids, and reading whole rows only for the winners, is several times faster.
         query = f"SELECT rowid FROM {self._from(where)} {order} LIMIT {limit} OFFSET {skip}"
         return self._read(db, Condition(f"rowid IN ({query})", where.parameters), order, filtered=False)
+
+    def _nearby_ties(self, db: sqlite3.Connection, start: Entry, limit: int, way: str) -> list[Entry]:
+        """The first rows after `start` with its key. Where many share a key, that is all it takes, with no sorting."""
+        if not isinstance(start.identity, int) or self.listing.orders[self.sort].indexed:
+            return []
+        identity, step = self.listing.identity, -1 if way == "DESC" else 1
+        span = sorted((start.identity + step, start.identity + step * _NEARBY))
+        tied = Condition(f"{identity} BETWEEN ? AND ? AND {self._key()} = ?", (*span, start.key))
+        return self._read(db, tied, f"ORDER BY {identity} {way} LIMIT {limit}")
 
     def _read(self, db: sqlite3.Connection, only: Condition, order: str = "", *, filtered: bool = True) -> list[Entry]:
         listing = self.listing
@@ -201,7 +214,9 @@ class Query:
         return f"coalesce({sql}, {'-' if self.descending else ''}{_INFINITY})" if order.nullable else sql
 
     def _beyond(self, entry: Entry, *, forward: bool) -> Condition:
-        # Not a row value, for which SQLite won't use an index on an expression.
         sign, key = "<" if self.descending == forward else ">", self._key()
+        # A row value works the key out only once, but SQLite won't use an index on an expression for it.
+        if not self.listing.orders[self.sort].indexed:
+            return Condition(f"({key}, {self.listing.identity}) {sign} (?, ?)", (entry.key, entry.identity))
         sql = f"{key} {sign}= ? AND ({key} {sign} ? OR {self.listing.identity} {sign} ?)"
         return Condition(sql, (entry.key, entry.key, entry.identity))

@@ -65,7 +65,8 @@ class Viewport:
 
     def ask(self, query: Query, *, in_place: bool = False) -> None:
         """Sort, filter or unfold. The cursor keeps its row, unless it was resting on the first."""
-        self.query, reach = query, self._reach
+        # Fewer rows than usual, as a search of history ends once it has them.
+        self.query, reach = query, 2 * self.height
         anchor = self.current if in_place or self.cursor or not self.window.at_start else None
         if not in_place:
             self.counts = None

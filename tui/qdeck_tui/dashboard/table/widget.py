@@ -77,7 +77,8 @@ class Table(Painted, can_focus=True):
         self.redraw(renewed=renewed)
         self._moved()
 
-    def tick(self) -> None:
+    def tick(self) -> bool:
+        """Says whether it had to redraw."""
         context, layout = self.context(), self.arrangement
         ticking = [(index, column) for index in layout.widths if (column := layout.columns[index]).ticks]
         for entry in self.viewport.visible:
@@ -85,8 +86,9 @@ class Table(Painted, can_focus=True):
             if cells and any(cells[index] != column.cell(entry.record, context) for index, column in ticking):
                 del self._cells[entry.identity]
         # An empty table shows a message, which may have changed.
-        if not self._cells or len(self._cells) != len(self.viewport.visible):
+        if outdated := not self._cells or len(self._cells) != len(self.viewport.visible):
             self.redraw()
+        return outdated
 
     def redraw(self, *, renewed: bool = False) -> None:
         width, height = self.size

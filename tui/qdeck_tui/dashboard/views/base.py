@@ -1,5 +1,6 @@
 """What all tabs share: a table that sorts and filters, and a pane about the row under the cursor."""
 
+import time
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,9 @@ from qdeck_tui.dashboard.table.viewport import Viewport
 from qdeck_tui.dashboard.table.widget import Table
 
 Record = TypeVar("Record", Job, Node, Pool, Scratch)
+
+# A view that has stood still this long shows only whole minutes, and is looked at less often.
+_STILL_AFTER, _STILL_TICK = 2.5, 5
 
 
 class Command(NamedTuple):
@@ -65,6 +69,7 @@ class View(Widget, Generic[Record]):
         self.frame = Widget(self.table, classes="frame")
         self.pane = Canvas(self.draw_details, classes="pane")
         self._title = ""
+        self._changed_at = self._ticked_at = time.monotonic()
 
     def compose(self) -> ComposeResult:
         yield Widget(self.frame, self.pane, classes="body")
@@ -95,6 +100,7 @@ class View(Widget, Generic[Record]):
 
     def standing_changed(self) -> None:
         """A cluster's health or abilities have changed."""
+        self._changed_at = time.monotonic()
         self.table.redraw(renewed=True)
 
     async def follow(self, ref: str | None) -> None:
@@ -120,10 +126,16 @@ class View(Widget, Generic[Record]):
         await self.viewport.jump(lambda db: query.locate(db, Entry(identity, None, None)))
 
     def tick(self) -> None:
-        self.table.tick()
+        now = time.monotonic()
+        if now - self._changed_at > _STILL_AFTER and now - self._ticked_at < _STILL_TICK:
+            return
+        self._ticked_at, before = now, self.pane.text
         self.pane.redraw()
+        if self.table.tick() or self.pane.text != before:
+            self._changed_at = now
 
     def moved(self) -> None:
+        self._changed_at = time.monotonic()
         query: Query = self.viewport.query
         counts: dict[str, int] | None = self.viewport.counts
         parts = [self.NAME.title(), *([f"/{query.filter}"] if query.filter else []), *self.summary(counts or {})]
