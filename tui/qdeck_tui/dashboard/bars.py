@@ -16,6 +16,8 @@ HEALTH = {
     Health.OK: ("●", "ok"),
 }
 _MOST_PROBLEMS = 2
+# A repaint every second would be a third of an idle dashboard's CPU time.
+_AGE_STEP = 5
 
 
 def tab_bar(tabs: Iterable[str], current: str, status: Line, width: int) -> list[Line]:
@@ -48,7 +50,8 @@ def _chip(cluster: Cluster) -> Line:
     if cluster.health is not Health.OK:
         chip.append(Span(f" {cluster.health}", tone, click))
     if cluster.polled_at is not None:
-        chip.append(Span(f" {ticking(time.time() - cluster.polled_at):<3}", "dim", click))
+        age = (time.time() - cluster.polled_at) // _AGE_STEP * _AGE_STEP
+        chip.append(Span(f" {ticking(age):<3}", "dim", click))
     return [*chip, Span(" read-only", "dim", click)] if cluster.read_only else chip
 
 
