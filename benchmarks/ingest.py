@@ -11,6 +11,7 @@ from benchmarks.slurm.cluster import Cluster
 from qdeck_backends.testing.command import EXECUTABLE
 
 SMALL, LARGE = 10_000, 100_000
+ROUNDS = 3
 
 
 @contextmanager
@@ -35,8 +36,10 @@ STAND_INS = {
 def run(names=STAND_INS):
     rows = []
     for name in names:
-        small = median(_measure(STAND_INS[name], SMALL)[0] for _ in range(3))
-        large, later, memory, echoes = _measure(STAND_INS[name], LARGE)
+        # In turns, so that a slow spell of the machine falls on both sizes.
+        runs = [(_measure(STAND_INS[name], SMALL)[0], *_measure(STAND_INS[name], LARGE)) for _ in range(ROUNDS)]
+        small, large, later, memory = map(median, zip(*(figures[:-1] for figures in runs), strict=True))
+        echoes = [echo for figures in runs for echo in figures[-1]]
         times = map(report.seconds, (small, large))
         echo = map(report.seconds, (median(echoes), max(echoes)))
         rows.append(
