@@ -54,6 +54,7 @@ qdeck_ge_after() {{
 # The time that is left. A resize leaves a note, as a running job has no cheap way to learn its limit.
 _LIMIT = """\
 qdeck_ge_limit=$(cat "$qdeck_ge_dir/limit" 2>/dev/null || echo {asked})
+[ "${{RESTARTED:-0}}" = 0 ] || qdeck_ge_rerun=1
 [ -z "$qdeck_ge_limit" ] || qdeck_ge_limit=$((qdeck_ge_limit - $(date +%s) + qdeck_ge_began))
 """
 _BEFORE_EXIT = """\
@@ -83,6 +84,8 @@ def dialect(settings: Settings, *, is_warned: bool) -> Dialect:
         requeue="exit 99",
         time_limit="${qdeck_ge_limit-}",
         warning_signals=("USR1",) if is_warned else (),
+        # 8.1.9 takes s_rt as the hard limit of a job that it runs again.
+        dies_at_warning="${qdeck_ge_rerun-}" if is_warned else "",
         warns_of_suspension=True,
         # After its warning Grid Engine holds back the hard limit for 90 s.
         awaits_limit=not is_warned,

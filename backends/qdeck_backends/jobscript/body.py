@@ -107,6 +107,7 @@ def _events(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> lis
             stop_signals=" ".join(dialect.stop_signals),
         ),
         limit if heeds_limit else "qdeck_limit=",
+        f'qdeck_dies_at_warning="{dialect.dies_at_warning}"',
         f'qdeck_store="$QDECK_FOLDER/{staging.store_name(spec)}{per_shard}"',
         function("qdeck_requeue", (heeds_limit and dialect.requeue) or ":"),
         function("qdeck_ends_at", (heeds_limit and dialect.ends_at) or ":"),

@@ -32,6 +32,8 @@ class Dialect:
     ends_at: str | None = None
     # Whether the warning signals also announce a suspension, so that one far from the limit only saves a checkpoint.
     warns_of_suspension: bool = False
+    # Expression: not empty if this run gets no warning, and is killed when one is due. It then times itself.
+    dies_at_warning: str = ""
     # Whether a job that has cleaned up waits to be ended at its limit. If not, it exits with 124 at once.
     awaits_limit: bool = True
     # Sent when the job is killed, some seconds before SIGKILL.

@@ -60,15 +60,16 @@ def cluster(request, qdeck, bed):
 def test_jobs_stopped_at_their_time_limits_resume_from_their_checkpoints(cluster):
     """Every way at once, since Slurm's shortest limit is a minute."""
     is_slurm = cluster.name == "slurm"
-    time, directive, last, primes = ("1m", "--time=1", 62, 18) if is_slurm else ("24s", "-l h_rt=24", 25, 9)
+    # On Grid Engine the work takes three runs, since a requeued job is warned in another way.
+    time, directive, last, primes = ("1m", "--time=1", 62, 18) if is_slurm else ("40s", "-l h_rt=40", 55, 16)
     by_itself = cluster.example("primes")
     by_hand = by_itself.with_name("once.toml")
     # This one's limit is in a directive, so that its script can't know it in advance.
     text = by_itself.read_text().replace("resubmit = 3", "").replace('time = "1m"', f'directives = ["{directive}"]')
-    by_hand.write_text(text)
+    by_hand.write_text(text.replace('every = "20s"', 'every = "5s"'))
     stopped, stopped_folder = cluster.submit(by_hand, "--env", f"LAST={last}")
     resubmitted, resubmitted_folder = cluster.submit(by_itself, "--time", time, "--env", f"LAST={last}")
-    again = {"time": "20s", "scratch": {"checkpoint": ["state"], "resubmit": 1}}
+    again = {"time": "30s", "scratch": {"checkpoint": ["state"], "resubmit": 1}}
     line = '[ -e state ] && exec echo "$QDECK_SHARD was $(cat state)"; echo $QDECK_SHARD >state; exec sleep 600'
     shards, _ = cluster.submit(again | {"command": line, "parallel": "shards", "nodes": 2})
     line = 'echo $QDECK_TASK_ID >>"$QDECK_FOLDER/runs"; [ $QDECK_TASK_ID = 1 -o -e state ] || { : >state; sleep 600; }'
@@ -81,7 +82,8 @@ def test_jobs_stopped_at_their_time_limits_resume_from_their_checkpoints(cluster
     for ref, folder in ((resubmitted, resubmitted_folder), (restarted, stopped_folder)):
         cluster.finish(ref, "succeeded")
         assert (folder / "answer.txt").read_text() == f"{primes} primes up to {last}\n"
-        assert int(re.findall(r"starting after (\d+)", cluster.log(ref))[-1]) > 3
+        story = [(each, cluster.log(each), cluster.log(each, "--stderr")) for each in (ref, stopped)]
+        assert int(re.findall(r"starting after (\d+)", story[0][1])[-1]) > 3, story
     cluster.finish(shards, "succeeded")
     assert sorted(cluster.log(shards).splitlines()) == ["0 was 0", "1 was 1"]
     cluster.finish(array, "succeeded")

@@ -22,6 +22,10 @@ qdeck_listen() {
   rm -rf "$qdeck_pipes"
   trap : USR1 USR2
   trap 'qdeck_stop=signal' HUP INT TERM $qdeck_stop_signals
+  if [ -n "$qdeck_dies_at_warning" ] && [ -n "$qdeck_limit" ]; then
+    qdeck_limit=$((qdeck_limit - qdeck_lead)) qdeck_warning_signals= qdeck_patience=30
+    [ "$qdeck_lead" -le $((qdeck_limit / 2)) ] || qdeck_lead=$((qdeck_limit / 2))
+  fi
   [ -z "$qdeck_warning_signals" ] || trap 'qdeck_warning=1' $qdeck_warning_signals
   [ -n "$qdeck_warning_signals" ] || [ -z "$qdeck_limit" ] || qdeck_deadline=$((qdeck_began + qdeck_limit - qdeck_lead))
   (trap '' $qdeck_signals; while sleep 1; kill -0 $$; do echo tick; done) >&8 2>/dev/null 7<&- 9>&- &
