@@ -240,3 +240,16 @@ def test_polls_are_spaced_to_stay_in_budget(commands_a_poll, watched):
             meter.count_command()
         intervals += meter.intervals_to_wait(watched=watched)
     assert intervals == pytest.approx(max(100, 100 * commands_a_poll / COMMANDS_PER_INTERVAL), abs=4)
+
+
+async def test_over_ssh_jobs_and_nodes_are_asked_at_once_but_not_in_an_outage(rig, monkeypatch):
+    monkeypatch.setattr(type(rig.worker.link.transport), "is_local", False)
+    scheduler = rig.scheduler
+    scheduler.calls.clear()
+    gate = scheduler.gates["list"] = asyncio.Event()
+    scheduler.faults["list"] = Unreachable("The controller is down.")
+    polling = asyncio.create_task(rig.poll())
+    await scheduler.asked("capacity", 1)
+    gate.set()
+    assert await polling == await rig.poll() == "The controller is down."
+    assert (scheduler.calls["list"], scheduler.calls["capacity"]) == (2, 1)

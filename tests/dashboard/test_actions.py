@@ -153,7 +153,7 @@ async def test_pools_are_created_resized_and_deleted_by_keys(site, dashboard):
         await user.until(lambda: len(site.client.asked("operate")) == 2 and user.app.screen is user.home)
         user.press("j")
         await user.sees("1 → 4", "The quota is used up.", "hpc:q")
-        assert "Resize" not in user.keys_offered
+        await user.until(lambda: "Resize" not in user.keys_offered)
         user.press("x", "y")
         await user.until(lambda: len(site.client.asked("operate")) == 3)
         assert [call[2:] for call in site.client.asked("operate")] == [

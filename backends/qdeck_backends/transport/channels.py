@@ -10,12 +10,14 @@ from qdeck_store.errors import NotConnected
 
 # Servers allow about ten, closed ones linger, and shells need some too.
 MAX_CHANNELS = 4
+# One for a poll's jobs, and one for its nodes.
+_SPARES = 2
 
 
 class Channels:
     """Hands out shells that wait for a script.
 
-    Opening one takes two round trips and the user's start-up files, so with `keep_spare` the next is opened ahead.
+    Opening one takes two round trips and the user's start-up files, so with `keep_spare` some are opened ahead.
     """
 
     def __init__(self, link: Link, place: str, *, keep_spare: bool) -> None:
@@ -23,28 +25,31 @@ class Channels:
         self._place = place
         self._keep_spare = keep_spare
         self._slots = asyncio.Semaphore(MAX_CHANNELS)
-        self._spare: asyncio.Task[Channel] | None = None
+        self._spares: list[asyncio.Task[Channel]] = []
+        self._borrowed = 0
         self._terminals = 0
 
     @asynccontextmanager
     async def borrow(self, timeout: float) -> AsyncIterator[Channel]:
         channel = await self._acquire(timeout)
+        self._borrowed += 1
         try:
             yield channel
         finally:
             channel.close()
-            if self._keep_spare and not self._spare:
-                self._spare = self._start_opening()
+            self._borrowed -= 1
+            while self._keep_spare and len(self._spares) < min(_SPARES, MAX_CHANNELS - self._borrowed):
+                self._spares.append(self._start_opening())
             self._slots.release()
 
     def count_terminal(self, change: int) -> None:
         """While a terminal is open, channels get a small window, so that a listing can't delay its echo."""
         self._terminals += change
-        self._drop_spare()
+        self._drop_spares()
 
     def close(self) -> None:
         self._keep_spare = False
-        self._drop_spare()
+        self._drop_spares()
 
     async def _acquire(self, timeout: float) -> Channel:
         try:
@@ -61,7 +66,7 @@ class Channels:
     async def _open(self) -> Channel:
         pause = 0.05
         while True:
-            spare, self._spare = self._spare, None
+            spare = self._spares.pop(0) if self._spares else None
             opening = spare or self._start_opening()
             try:
                 # A cancelled open would leave its channel behind on the server.
@@ -80,10 +85,9 @@ class Channels:
     def _start_opening(self) -> asyncio.Task[Channel]:
         return asyncio.create_task(self._link.open(READ_SCRIPT, small_window=self._terminals > 0))
 
-    def _drop_spare(self) -> None:
-        if self._spare:
-            self._spare.add_done_callback(_discard)
-            self._spare = None
+    def _drop_spares(self) -> None:
+        while self._spares:
+            self._spares.pop().add_done_callback(_discard)
 
 
 def _discard(opening: asyncio.Task[Channel]) -> None:

@@ -5,10 +5,12 @@ import logging
 import time
 from contextlib import suppress
 
+from qdeck_backends.interface import Capacity
 from qdeck_daemon.failures import as_qdeck_error
 from qdeck_daemon.tracking.capacity import record_capacity
 from qdeck_daemon.tracking.gaps import Gaps
 from qdeck_daemon.tracking.link import Link
+from qdeck_daemon.tracking.listing import Listing
 from qdeck_daemon.tracking.meter import on_request
 from qdeck_daemon.tracking.scratch import ScratchWatch
 from qdeck_daemon.tracking.submissions import Submissions
@@ -98,8 +100,7 @@ class Poller:
         link = self._link
         await link.survey_if_due(retry_login=True)
         with_capacity, self._capacity_due = self._capacity_due, not self._capacity_due
-        listing = await link.ledger.list_jobs(self._note_progress if self._polled_at is None else None)
-        capacity = await link.backend.capacity() if with_capacity else None
+        listing, capacity = await self._ask(with_capacity=with_capacity)
         now = time.time()
         async with link.writer.transaction() as db:
             await self._narrow_to_own_jobs(db)
@@ -116,6 +117,19 @@ class Poller:
         self._polled_at = now
         link.login_needed = None
         await self._follow_up(gone)
+
+    async def _ask(self, *, with_capacity: bool) -> tuple[Listing, Capacity | None]:
+        link = self._link
+        listing = link.ledger.list_jobs(self._note_progress if self._polled_at is None else None)
+        # Over SSH both share a round trip, unless the cluster is in trouble and one question is enough.
+        if not with_capacity or link.transport.is_local or self._failures:
+            return await listing, await link.backend.capacity() if with_capacity else None
+        capacity = asyncio.ensure_future(link.backend.capacity())
+        try:
+            return await listing, await capacity
+        finally:
+            capacity.cancel()
+            await asyncio.gather(capacity, return_exceptions=True)
 
     async def _note_progress(self, count: int) -> None:
         """Until its first poll is written, a cluster has nothing else to show."""

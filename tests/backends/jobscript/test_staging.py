@@ -47,7 +47,8 @@ def test_an_input_that_was_left_alone_does_not_go_back_over_a_newer_file(node, e
     for name in names:
         (node.folder / name).parent.mkdir(exist_ok=True)
         (node.folder / name).write_text(name.partition("/")[0])
-    line = """for each in log data/an*; do printf newer >"$QDECK_FOLDER/$each"; done
+    # The pause outlasts a tick of the file system's clock, within which a mere touch can't be seen.
+    line = """sleep 0.05; for each in log data/an*; do printf newer >"$QDECK_FOLDER/$each"; done
         printf DATA >data/edited; touch -t 200001020000 data/touched; rm -r new; mv old new"""
     assert node.run(line, scratch=Staging(copy_in=(everything,), copy_out=(everything,))) == 0
     assert [(node.folder / name).read_text() for name in names] == ["newer", "newer", "DATA", "data", "old", "old"]

@@ -37,7 +37,10 @@ async def test_login_shells_over_ssh(client, connect, engine, shell):
 @ON_SITE
 @pytest.mark.parametrize("shell", SHELLS)
 async def test_login_shells_on_this_machine(client, connect, monkeypatch, tmp_path, shell):
-    monkeypatch.setenv("HOME", str(shutil.copytree(client.site / "home" / shell, tmp_path / "home")))
+    # Other tests log in to that home meanwhile, and fish keeps changing files there.
+    volatile = shutil.ignore_patterns(".notifier", ".local", ".cache", "fish_variables*", "fishd*")
+    home = shutil.copytree(client.site / "home" / shell, tmp_path / "home", ignore=volatile)
+    monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("SHELL", f"/usr/bin/{shell}")
     for name in ("TZ", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "ZDOTDIR"):
         monkeypatch.delenv(name, raising=False)

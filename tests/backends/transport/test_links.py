@@ -88,7 +88,7 @@ async def test_a_host_that_is_silent_or_down_needs_no_login(connect, relay):
 async def test_a_batch_takes_one_round_trip(connect, relay):
     transport, sleeper = connect(), Sleeper()
     await transport.account()
-    await transport._session.channels._spare
+    await asyncio.gather(*transport._session.channels._spares)
     relay.answering.clear()
     running = asyncio.create_task(transport.run_all([Command(["echo"]), Command(sleeper.argv)]))
     await eventually(sleeper.runs)
@@ -111,7 +111,7 @@ async def test_the_window_is_small_only_while_a_terminal_is_open(client, connect
     assert await works(transport)
     await terminal.close()
     assert await works(transport)
-    assert windows == [True, True, False, False]
+    assert windows == [True] * 3 + [False] * 3
 
 
 async def test_listings_are_compressed(connect, relay):
