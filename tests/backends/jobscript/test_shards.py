@@ -28,7 +28,8 @@ def test_each_shard_knows_its_place_and_has_free_ports(node):
 
 def test_ports_in_use_are_passed_over(node):
     taken = {}
-    for port in range(20000, 32000, 60):
+    # The runs under the two shells may overlap, so each takes other ports.
+    for port in range(20000 + 30 * (node.shell == ["dash"]), 32000, 60):
         listener = socket.socket()
         try:
             listener.bind(("127.0.0.1", port))
