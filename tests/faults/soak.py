@@ -129,6 +129,9 @@ def main():
             soak.settle()
             footprints.append(soak.footprint())
             print("round {}: daemon {:.1f} MB, {} descriptors, {} remote processes".format(number + 1, *footprints[-1]))
+        # Accounting can trail the controller, above all after its restart.
+        with suppress(AssertionError):
+            wait_until(lambda: not any(soak.disagreements()), timeout=90)
         problems = list(soak.disagreements())
     early, last = footprints[ROUNDS_WITH_CRASHES + 1], footprints[-1]
     for what, before, after, slack in zip(("memory", "descriptors", "processes"), early, last, (5, 2, 2), strict=True):
