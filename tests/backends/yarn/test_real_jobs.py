@@ -74,7 +74,7 @@ async def test_a_killed_job_copies_back_and_a_rerun_leaves_its_uploads_alone(yar
 
 async def test_a_job_at_its_time_limit_is_stopped_and_its_files_and_logs_are_kept(yarn, bed, tmp_path):
     busy = "perl -e '1 until (times)[0] > 0.2; sleep 600'"
-    spec = sh(f"mkdir 'o ut'; echo half >'o ut/$a'; echo x >other; {busy}", time=2)
+    spec = sh(f"mkdir 'o ut'; echo half >'o ut/$a'; echo x >other; {busy}", time=8)
     job = await yarn.reach(await yarn.submit(spec), "failed")
     assert job.cause == "time-limit"
     assert await yarn.fetch(job, tmp_path / "back", "o ut") == {"o ut/$a": "half\n"}
@@ -87,7 +87,7 @@ async def test_a_job_at_its_time_limit_is_stopped_and_its_files_and_logs_are_kep
     location = await yarn.backend.locate_log(job, "stderr")
     assert await yarn.backend.read_log(location, 7, 7) == (b"the job", 7, 39)
     usage = await yarn.backend.usage(job)
-    assert usage.cpu_time > 0.05
+    assert usage.cpu_time >= 0.2, "the time of a process that outlived its parent was lost"
     assert MIB < usage.peak_memory < 100 * MIB
 
 

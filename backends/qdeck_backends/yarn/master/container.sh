@@ -21,11 +21,14 @@ family() {
 }
 
 # Keeps "CPU milliseconds, peak bytes" in a log, as YARN records only what was allocated.
+# Neither figure ever falls: a process whose parent dies first takes its ticks out of the family.
 measure() {
-  local ticks pages pids peak=0
+  local ticks pages pids cpu=0 peak=0
   read -r ticks pages pids < <(family)
-  [ ! -s "$QDECK_LOGS/usage" ] || read -r _ peak <"$QDECK_LOGS/usage"
-  echo $((ticks * 1000 / hertz)) $((pages * page > peak ? pages * page : peak)) >usage && cat usage >"$QDECK_LOGS/usage"
+  [ ! -s usage ] || read -r cpu peak <usage
+  ((ticks * 1000 / hertz > cpu)) && cpu=$((ticks * 1000 / hertz))
+  ((pages * page > peak)) && peak=$((pages * page))
+  echo $cpu $peak >usage.new && mv usage.new usage && cat usage >"$QDECK_LOGS/usage"
 }
 
 signal_family() {
@@ -48,6 +51,7 @@ watch() {
     elif [ -z "$stopping" ]; then
       continue
     fi
+    measure
     [ "$stopping" ] || signal_family TERM
     sleep $GRACE
     signal_family KILL
