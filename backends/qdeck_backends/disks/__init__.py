@@ -1,10 +1,11 @@
 """Scratch folders: their figures, quotas and leftovers, for every scheduler that is reached through a shell."""
 
-from qdeck_backends.disks.leftovers import find_leftovers, remove_leftover
+from qdeck_backends.disks.leftovers import by_first_way_in, find_leftovers, remove_leftover
 from qdeck_backends.disks.scratch import OnNode, check_scratch, measure_here, measure_scratch
 
 __all__ = [
     "OnNode",
+    "by_first_way_in",
     "check_scratch",
     "find_leftovers",
     "measure_here",

@@ -17,6 +17,7 @@ from qdeck_store.units import KIB
 
 MAX_NODES = 16
 MAX_ENTRIES = 2000
+_REFUSED = 77
 
 # Only qdeck's own folders are sized, and only for the first 20 seconds: du is hard on a file server.
 _LIST = rf"""
@@ -40,7 +41,7 @@ printf 'qdeck-leftovers-done'
 """
 # The folder is checked again where it is, as it may have changed since it was listed.
 _REMOVE = rf"""
-refuse() {{ echo "$1" >&2; exit 1; }}
+refuse() {{ echo "$1" >&2; exit {_REFUSED}; }}
 [ -e "$1" ] || exit 0
 case ${{1##*/}} in {SCRATCH_PREFIX}*) ;; *) refuse "qdeck did not make it" ;; esac
 [ -O "$1" ] && [ ! -L "$1" ] && grep -qxF "tag=$2" "$1/{SCRATCH_MARKER}" 2>/dev/null || refuse "qdeck did not make it"
@@ -111,6 +112,15 @@ async def remove_leftover(transport: Transport, leftover: Leftover, on_node: OnN
     result = await _run(transport, on_node, leftover.node, _REMOVE, words)
     if result.status != 0:
         raise Refused(f"{leftover.path} was not removed: {result.complaint}")
+
+
+async def by_first_way_in(transport: Transport, ways: Sequence[Command]) -> Result:
+    """Try ways into a node in turn: a job listed as running there may have ended since the last poll."""
+    for way in ways:
+        result = await transport.run(way)
+        if result.status in (0, _REFUSED):
+            break
+    return result
 
 
 async def _run(transport: Transport, on_node: OnNode | None, node: str | None, script: str, words: list[str]) -> Result:

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 
+from qdeck_backends.disks import by_first_way_in
 from qdeck_backends.htcondor import settings
 from qdeck_backends.htcondor.classads import condor, literal
 from qdeck_backends.htcondor.ids import native_id
@@ -12,6 +13,7 @@ from qdeck_store.errors import Refused
 from qdeck_store.records import Job
 from qdeck_store.spec import ShellSpec
 
+_JOBS_TRIED = 3
 _NO_ROOM = "qdeck: no machine took the shell in time"
 # condor_submit waits for a match without end, and a hang-up would leave its job in the queue. It runs in the
 # background so that a signal is acted on at once.
@@ -63,10 +65,10 @@ class NodeReach:
     """Runs a command on a machine, inside one of the user's jobs there."""
 
     def __init__(self, transport: Transport, running: Sequence[Job]) -> None:
-        self._transport = transport
-        self._jobs = {job.hosts: job for job in running}
+        self._transport, self._running = transport, running
 
     async def __call__(self, node: str, command: Command) -> Result:
-        if node not in self._jobs:
+        jobs = [job for job in self._running if job.hosts == node][:_JOBS_TRIED]
+        if not jobs:
             raise Refused(f"{node} can be reached only while a job of yours runs there.")
-        return await self._transport.run(in_job(native_id(self._jobs[node]), command))
+        return await by_first_way_in(self._transport, [in_job(native_id(job), command) for job in jobs])

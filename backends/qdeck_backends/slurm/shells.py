@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from qdeck_backends.disks import by_first_way_in
 from qdeck_backends.slurm import values
 from qdeck_backends.slurm.ids import raw_id
 from qdeck_backends.slurm.submit import ENCLOSING_JOB
@@ -65,12 +66,16 @@ class NodeReach:
 
     async def __call__(self, node: str, command: Command) -> Result:
         rest = [f"--nodelist={node}", "--chdir=/", "--quiet", *command.argv]
-        if job := self._running.get(node):
-            return await self._transport.run(_step(job, PROBE_NAME, ["--gres=none", *rest]))
+        ways = [_step(job, PROBE_NAME, ["--gres=none", *rest])] if (job := self._running.get(node)) else []
+        if node in self._partitions or not ways:
+            ways.append(self._small_job(node, rest))
+        return await by_first_way_in(self._transport, ways)
+
+    def _small_job(self, node: str, rest: Sequence[str]) -> Command:
         wanted = {"partition": self._partitions.get(node), "account": self._config.account, "qos": self._config.qos}
         options = [f"--{name}={value}" for name, value in wanted.items() if value]
         options += ["--immediate=10", "--time=5", "--mem=100M", f"--job-name={PROBE_NAME}"]
-        return await self._transport.run(Command(["srun", *_ONE_TASK, *options, *rest], unset=ENCLOSING_JOB))
+        return Command(["srun", *_ONE_TASK, *options, *rest], unset=ENCLOSING_JOB)
 
 
 def _step(job: Job, name: str, rest: Sequence[str]) -> Command:

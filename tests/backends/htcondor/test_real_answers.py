@@ -103,6 +103,16 @@ async def test_a_log_that_is_not_streamed_is_read_on_its_machine_and_records_do_
     assert await record() == before
 
 
+async def test_a_machine_is_searched_though_one_job_listed_as_running_there_has_ended(pool):
+    jobs = [await pool.submit(["sleep", "600"], requirements='Machine == "ht1"') for _ in range(2)]
+    stale, running = [await pool.until(job, "running") for job in jobs]
+    await pool.backend.kill([stale])
+    ended = await pool.outcome(stale)
+    assert (await pool.backend.find_leftovers([ended], [stale]))[0].error
+    for listed in ([stale, running], [running, stale]):
+        assert await pool.backend.find_leftovers([ended], listed) == []
+
+
 async def test_a_killed_job_still_brings_its_results_back(pool):
     line = "mkdir sub; echo 1 >'top $x'; echo 2 >sub/low; echo ready; sleep 600"
     job = await pool.submit(line, scratch={"copy_out": ["top*", "sub"]})

@@ -81,7 +81,9 @@ def test_what_a_job_left_on_a_machine_is_reached_through_a_running_job(qdeck, be
     ref = qdeck.submit("stats", *there, "job.toml")
     qdeck.wait_for(doorway, "running")
     qdeck.wait_for(ref, "failed", exit_code=74)
-    (kept,) = qdeck.json("leftovers")
+    (kept,) = [each for each in qdeck.json("leftovers") if each["node"] == "ht2"]
     assert (kept["node"], kept["has_results"], kept["error"]) == ("ht2", True, None)
-    qdeck.run("leftovers", "--remove", "--results-too", "--yes")
+    qdeck.wait_for(qdeck.submit("stats", "--requirements", 'Machine == "ht1"', "--", "true"), "succeeded")
+    complaint = qdeck.run("leftovers", "--remove", "--results-too", "--yes", status=1).stderr
+    assert f"Nothing was removed from {bed.scratch} on ht1" in complaint
     assert not (bed.node_scratch("htcondor")["ht2"] / Path(kept["path"]).name).exists()

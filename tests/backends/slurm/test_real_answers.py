@@ -4,6 +4,7 @@ import pytest
 
 from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.base import Window
+from qdeck_store.answers import Leftover
 from qdeck_store.errors import NoAccounting
 from qdeck_store.spec import ShellSpec
 from qdeck_store.units import GIB, MIB
@@ -101,6 +102,17 @@ async def test_scratch_is_measured_on_the_nodes_of_my_jobs_only(cluster):
     assert rows.pop(("n2", local)).bytes_total == 2 * GIB
     assert rows.pop((None, shared)).bytes_free > 0
     assert {key: row.bytes_total for key, row in rows.items()} == {(name, local): None for name in ("n1", "n3", "g1")}
+
+
+async def test_a_node_is_searched_though_the_job_listed_as_running_there_has_ended(cluster):
+    job = await cluster.submit("sleep 600", directives=["--nodelist=n2"])
+    stale = await cluster.until(job, "running")
+    await cluster.backend.kill([stale])
+    ended = await cluster.until(job, "cancelled")
+    left = cluster.bed.scratch / f"mine.{job.id}"
+    cluster.shell(f"srun --nodelist=n2 --mem=10M --chdir=/ mkdir {left}")
+    assert await cluster.backend.find_leftovers([ended], [stale]) == [Leftover("n2", str(left), job.id)]
+    (cluster.bed.node_scratch(cluster.service)["n2"] / left.name).rmdir()
 
 
 async def test_a_shell_that_gets_no_slots_is_recognised(cluster):

@@ -20,11 +20,13 @@ def test_what_a_job_left_on_a_node_is_found_and_only_qdecks_folder_is_removed(qd
     qdeck.wait_for(ref, "failed")
     root = bed.node_scratch("slurm")["g1"]
 
-    theirs, ours = sorted(qdeck.json("leftovers"), key=lambda each: each["path"])
+    number = ref.partition(":")[2]
+    found = [each for each in qdeck.json("leftovers") if each["job_id"] == number]
+    theirs, ours = sorted(found, key=lambda each: each["path"])
     assert (ours["node"], ours["has_results"], theirs["tag"]) == ("g1", True, None)
     qdeck.run("leftovers", "--remove", "--results-too", "--yes")
     assert not (root / ours["path"].rpartition("/")[2]).exists()
-    (root / f"mine.{ref.partition(':')[2]}").rmdir()
+    (root / f"mine.{number}").rmdir()
 
 
 def test_why_a_job_waits_or_failed_and_what_it_used(qdeck):

@@ -47,9 +47,15 @@ def leftovers(
         print_json(
             {"cluster": name, **each._asdict(), "removed": errors.get((name, each), "") is None} for name, each in found
         )
-    for error in filter(None, errors.values()):
-        warn(error)
-    context.exit(1 if any(errors.values()) else 0)
+    failures = [error for error in errors.values() if error]
+    failures += [_unsearched(name, each) for name, each in found if remove and each.error]
+    for failure in failures:
+        warn(failure)
+    context.exit(1 if failures else 0)
+
+
+def _unsearched(cluster: str, place: Leftover) -> str:
+    return f"Nothing was removed from {place.path} on {place.node or cluster}. {place.error}"
 
 
 def _note(leftover: Leftover) -> str:
