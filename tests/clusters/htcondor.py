@@ -61,6 +61,15 @@ ALLOW_WRITE = *
 ALLOW_DAEMON = root@* daemon@* condor@*
 ALLOW_NEGOTIATOR = $(ALLOW_DAEMON)
 ALLOW_ADMINISTRATOR = $(ALLOW_DAEMON)
+# A new schedd blocks while it authenticates its first RESCHEDULE. If the negotiator is asking it for jobs just then,
+# each waits 20 s for the other and commands time out. So the negotiator takes that request from anyone.
+SCHEDD.SEC_CLIENT_AUTHENTICATION = OPTIONAL
+SCHEDD.SEC_CLIENT_ENCRYPTION = OPTIONAL
+SCHEDD.SEC_CLIENT_INTEGRITY = OPTIONAL
+NEGOTIATOR.SEC_DAEMON_AUTHENTICATION = OPTIONAL
+NEGOTIATOR.SEC_DAEMON_ENCRYPTION = OPTIONAL
+NEGOTIATOR.SEC_DAEMON_INTEGRITY = OPTIONAL
+NEGOTIATOR.ALLOW_DAEMON = */127.0.0.1
 
 # Nothing that changes the machine or probes for software.
 ENABLE_KERNEL_TUNING = false

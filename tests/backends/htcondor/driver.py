@@ -26,7 +26,7 @@ def array_of(tasks):
 class Pool:
     def __init__(self, bed, folder):
         self.bed, self.folder, self.began = bed, folder, time.time()
-        self.backends, self.clusters = [], set()
+        self.backends, self.tags = [], []
 
     async def connect(self, **settings):
         config = parse_cluster("stats", self.bed.cluster("htcondor", **settings), self.folder)
@@ -42,8 +42,8 @@ class Pool:
         """The job; for an array, its tasks."""
         backend = backend or self.backend
         plan = await backend.plan(spec_of(self.folder, command, **keys), f"qdeck-{secrets.token_hex(6)}")
+        self.tags.append(plan.tag)  # first, because a submit can fail after its job is queued
         jobs = await backend.send(plan, await backend.stage(plan, lambda progress: None))
-        self.clusters |= {job.parent_id or job.id for job in jobs}
         return jobs if jobs[0].parent_id else jobs[0]
 
     async def until(self, job, *states):
@@ -90,7 +90,8 @@ class Pool:
         return self.bed.ssh("htcondor", script, **options).stdout.strip()
 
     async def close(self):
-        if self.clusters:
-            self.bed.admin("htcondor", f"condor_rm {' '.join(self.clusters)}", check=False)
+        if self.tags:
+            ours = " || ".join(f'QdeckTag =?= "{tag}"' for tag in self.tags)
+            self.bed.admin("htcondor", f"condor_rm -constraint '{ours}'", check=False)
         for backend in self.backends:
             await backend.transport.close()

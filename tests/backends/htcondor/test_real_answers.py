@@ -71,7 +71,12 @@ async def test_why_a_job_failed_or_is_stuck_and_what_it_used(pool):
     assert await pool.backend.resize(greedy, Resize(memory=GIB)) == Resize(memory=GIB)
     assert await pool.backend.clear([greedy]) == {}
     assert (await pool.until(greedy, "running")).memory == GIB
-    assert (await pool.backend.usage(greedy)).peak_memory > 200 * 2**20
+
+    # The first run may have been sampled and held before it had all of its memory.
+    async def has_all_of_it():
+        return ((await pool.backend.usage(greedy)).peak_memory or 0) > 200 * 2**20
+
+    await eventually(has_all_of_it)
     await pool.backend.kill([greedy])
     ended = await pool.outcome(greedy)
     assert (ended.state, ended.peak_memory > 200 * 2**20, ended.cpu_time is not None) == ("cancelled", True, True)
