@@ -138,7 +138,7 @@ def main():
         if after > before + slack:
             problems.append(f"{what} grew from {before:.0f} to {after:.0f}")
     print(f"submits: {dict(Counter(soak.replies.values()))}; kills: {soak.kills}; faults: {dict(soak.faults)}")
-    print("\n".join(problems) or "No job was lost, sent twice or given a wrong outcome, and nothing grew.")
+    print("\n".join(problems) or "No job was lost, sent twice or given a wrong outcome, and growth was within limits.")
     return 1 if problems else 0
 
 
