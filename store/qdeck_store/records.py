@@ -9,9 +9,6 @@ from typing import NamedTuple
 from qdeck_store.profile import Profile
 from qdeck_store.states import Health, NodeState, State
 
-# The name of the small jobs by which qdeck reaches a node's disk. They raise no alerts.
-PROBE_NAME = "qdeck-probe"
-
 
 class Job(NamedTuple):
     """A job, or one task of an array. A later report that leaves a fact out doesn't erase it."""

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
+from qdeck_backends.disks import without_probes
 from qdeck_backends.gridengine import accounting, capacity, details, listing, outcomes, site
 from qdeck_backends.gridengine.capacity import Host
 from qdeck_backends.gridengine.commands import query, repeated
@@ -16,7 +17,7 @@ from qdeck_backends.interface import Capacity, Context
 from qdeck_backends.jobscript import FolderBackend
 from qdeck_store.answers import Usage
 from qdeck_store.errors import NoAccounting
-from qdeck_store.records import PROBE_NAME, Job, Node, Scratch
+from qdeck_store.records import Job, Node, Scratch
 from qdeck_store.text import decode
 
 MAX_HOSTS_AT_ONCE = 500
@@ -56,8 +57,7 @@ class Watcher(FolderBackend):
                 yield batch
 
     def parse_record(self, record: bytes) -> Iterable[Job]:
-        jobs = listing.parse_record(record, self.site)
-        return () if jobs[0].name == PROBE_NAME else jobs
+        return without_probes(listing.parse_record(record, self.site))
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
         if not jobs:
@@ -78,7 +78,7 @@ class Watcher(FolderBackend):
         self._require_accounting()
         request = accounting.command((), since, await self._owner(), masters_only=self.site.has_master_filter)
         jobs = outcomes.finished(await accounting.read(self.transport, request), self.site, time.time())
-        recent = [job for job in jobs if (job.ended_at or 0) >= int(since) and job.name != PROBE_NAME]
+        recent = [job for job in without_probes(jobs) if (job.ended_at or 0) >= int(since)]
         return await self.control.restore(recent)
 
     async def usage(self, job: Job) -> Usage:

@@ -82,7 +82,7 @@ class SlurmBackend(FolderBackend):
         yield cast("Sequence[Hashable]", await self._with_causes(failed + await squeue.look(self.transport, unclear)))
 
     def parse_record(self, record: bytes | Job) -> Iterable[Job]:
-        return squeue.parse_record(record) if isinstance(record, bytes) else (record,)
+        return disks.without_probes(squeue.parse_record(record) if isinstance(record, bytes) else (record,))
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
         return await self._with_causes(await squeue.look(self.transport, [job.id for job in jobs]))
@@ -92,7 +92,8 @@ class SlurmBackend(FolderBackend):
 
     async def ended_since(self, since: float) -> list[Job]:
         user = None if self.config.users == "all" else self.profile.user
-        return await self._with_causes(await self._accounting.ended_since(since, user))
+        ended = await self._accounting.ended_since(since, user)
+        return await self._with_causes(list(disks.without_probes(ended)))
 
     async def _with_causes(self, jobs: list[Job]) -> list[Job]:
         return await self._memory_kills.judge(self._accounting, jobs) if self._site.kills_by_sampling else jobs

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from qdeck_backends.disks import by_first_way_in
+from qdeck_backends.disks import PROBE_NAME, by_first_way_in
 from qdeck_backends.slurm import values
 from qdeck_backends.slurm.ids import raw_id
 from qdeck_backends.slurm.submit import ENCLOSING_JOB
 from qdeck_backends.transport.base import Command, Result, Transport
 from qdeck_store.config import ClusterConfig
-from qdeck_store.records import PROBE_NAME, Job
+from qdeck_store.records import Job
 from qdeck_store.spec import ShellSpec
 
 _ONE_TASK = ("--nodes=1", "--ntasks=1", "--mpi=none")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from qdeck_daemon.alerting.outbox import Outbox
 from qdeck_store.alert_rules import Event
 from qdeck_store.insight.failures import failure_sentence
-from qdeck_store.records import PROBE_NAME, Job
+from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text import one_line
 from qdeck_store.writing import jobs
@@ -32,7 +32,7 @@ _JOBS_NAMED = 3
 # The user's own jobs and arrays. An array runs again whenever a throttle lets a task in, which is no new start.
 _CHANGES = """
     SELECT job_uid, at FROM state_changes AS change JOIN jobs ON uid = job_uid JOIN clusters ON clusters.name = cluster
-    WHERE seq > ?1 AND new_state = ?2 AND parent_uid IS NULL AND jobs.name IS NOT ?3
+    WHERE seq > ?1 AND new_state = ?2 AND parent_uid IS NULL
     AND (tag NOT NULL OR coalesce(user = json_extract(profile, '$.user'), 1))
     AND NOT (new_state = 'running' AND (old_state IS 'suspended' OR tasks NOT NULL AND EXISTS (
         SELECT 1 FROM state_changes WHERE job_uid = change.job_uid AND seq < change.seq
@@ -49,7 +49,7 @@ async def raise_job_alerts(db: Transaction, outbox: Outbox) -> bool:
     for state, (event, verb) in _EVENTS.items():
         if (cursor := cursors.get(f"alerted:{event}", 0)) >= last:
             continue
-        changes = await db.run(_CHANGES, cursor, state, PROBE_NAME)
+        changes = await db.run(_CHANGES, cursor, state)
         times = [at for _, at in changes]
         if times and 0 <= now - min(times) < _LONGEST_HOLD and await _is_burst(db, event, now - max(times), now):
             holding = True

@@ -31,4 +31,7 @@ def test_why_usage_and_leftovers(qdeck, bed):
     assert name in qdeck.run("leftovers").stdout
     qdeck.run("leftovers", "--remove", "--yes")
     wait_until(lambda: not folders(), what="the folder to go")
-    assert "qdeck-probe" not in qdeck.run("jobs", "--all").stdout
+
+    namesake = qdeck.submit("ge", "--name", "qdeck-probe", "--", "sleep", "600")
+    qdeck.wait_for(namesake, "running")
+    assert qdeck.run("jobs", "--all").stdout.count("qdeck-probe") == 1

@@ -28,6 +28,10 @@ def test_what_a_job_left_on_a_node_is_found_and_only_qdecks_folder_is_removed(qd
     assert not (root / ours["path"].rpartition("/")[2]).exists()
     (root / f"mine.{number}").rmdir()
 
+    namesake = qdeck.submit("hpc", "--name", "qdeck-probe", "--", "true")
+    qdeck.wait_for(namesake, "succeeded")
+    assert qdeck.run("jobs", "--all").stdout.count("qdeck-probe") == 1
+
 
 def test_why_a_job_waits_or_failed_and_what_it_used(qdeck):
     hungry = "import time; held = b'x' * 100 * 2**20; time.sleep(600)"
