@@ -1,6 +1,7 @@
 from contextlib import asynccontextmanager
 
 import pytest
+from textual.notifications import Notification
 
 from qdeck_store.config import Config
 from qdeck_tui.dashboard.app import Dashboard
@@ -24,6 +25,8 @@ def dashboard(site, monkeypatch):
     """Opens the dashboard on `site`; keywords are the config's [dashboard] table."""
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setattr(insights, "REST", 0.05)
+    # A toast lasts a few seconds, which a busy machine can spend without drawing it.
+    monkeypatch.setattr(Notification, "time_left", 3600)
 
     @asynccontextmanager
     async def open_dashboard(size=(120, 35), **settings):
