@@ -15,7 +15,14 @@ from qdeck_backends.transport.reply import Frames
 from qdeck_backends.transport.script import Script
 from qdeck_store.errors import UsageError
 
-SHELLS = [name for name in ("dash", "bash", "zsh", "ksh") if shutil.which(name)]
+# The bastion installs zsh. Looking for it here would race that, and workers would collect different tests.
+SHELLS = [
+    *(
+        pytest.param(name, marks=pytest.mark.skipif(not shutil.which(name), reason=f"{name} is not installed"))
+        for name in ("dash", "bash", "ksh")
+    ),
+    pytest.param("zsh", marks=pytest.mark.clusters("bastion")),
+]
 AWKWARD = [*(bytes([byte]) for byte in b"'\"\\$`%-!\n\r\t *\x01\x7f\x81\x88\xff"), "é".encode(), b"$(id)", b"\\c"]
 words = st.lists(st.sampled_from(AWKWARD) | st.binary(max_size=4)).map(lambda each: b"".join(each).replace(b"\0", b""))
 
