@@ -11,6 +11,13 @@ from qdeck_store.spec import Resize
 pytestmark = pytest.mark.clusters("htcondor")
 
 GIB = 2**30
+# A rerun's peak is recorded only past the earlier one rounded up (to 25,000 KiB here), so the two are far apart.
+HUNGRIER_ONCE_HELD = """\
+import os, time
+was_held = "NumHolds " in open(os.environ["_CONDOR_JOB_AD"]).read()
+memory = b"x" * (200 if was_held else 150) * 2**20
+time.sleep(600)
+"""
 
 
 async def test_why_a_job_waits(pool):
@@ -47,8 +54,7 @@ async def test_why_a_job_waits(pool):
 
 
 async def test_why_a_job_failed_or_is_stuck_and_what_it_used(pool):
-    hungry = "import time; held = b'x' * 200 * 2**20; time.sleep(600)"
-    greedy = await pool.submit(["python3", "-c", hungry], memory="128M")
+    greedy = await pool.submit(["python3", "-c", HUNGRIER_ONCE_HELD], memory="128M")
     late = await pool.submit(["sleep", "600"], time="2s")
     staged = await pool.submit("echo half >part; sleep 600", time="6s", scratch={"copy_out": ["part"]})
     crashed = await pool.submit("kill -SEGV $$")
@@ -72,11 +78,13 @@ async def test_why_a_job_failed_or_is_stuck_and_what_it_used(pool):
     assert await pool.backend.clear([greedy]) == {}
     assert (await pool.until(greedy, "running")).memory == GIB
 
-    # The first run may have been sampled and held before it had all of its memory.
-    async def has_all_of_it():
-        return ((await pool.backend.usage(greedy)).peak_memory or 0) > 200 * 2**20
+    peaks = []
 
-    await eventually(has_all_of_it)
+    async def has_all_of_it():
+        peaks.append((await pool.backend.usage(greedy)).peak_memory or 0)
+        return peaks[-1] > 200 * 2**20
+
+    await eventually(has_all_of_it, what=lambda: f"the rerun's peak, which is {peaks[-1]}")
     await pool.backend.kill([greedy])
     ended = await pool.outcome(greedy)
     assert (ended.state, ended.peak_memory > 200 * 2**20, ended.cpu_time is not None) == ("cancelled", True, True)
