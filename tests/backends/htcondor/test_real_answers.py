@@ -90,7 +90,7 @@ async def test_why_a_job_failed_or_is_stuck_and_what_it_used(pool):
     assert (ended.state, ended.peak_memory > 200 * 2**20, ended.cpu_time is not None) == ("cancelled", True, True)
 
 
-async def test_a_log_that_is_not_streamed_is_read_on_its_machine_and_records_do_not_tick(pool):
+async def test_a_log_that_is_not_streamed_is_read_on_its_machine(pool):
     quiet = await pool.connect(stream_logs=False)
     job = await pool.submit(f"echo small >&2; head -c {TAIL_SIZE} /dev/zero; echo end; sleep 600", quiet, memory="1G")
     job = await pool.until(job, "running")
@@ -101,18 +101,26 @@ async def test_a_log_that_is_not_streamed_is_read_on_its_machine_and_records_do_
     await eventually(has_printed)
     assert await pool.log(job, "stderr", -3) == "ll\n"
 
-    async def record():
-        return next(each for each in await pool.records() if each.startswith(f"{job.id}\t".encode()))
-
-    before = await record()
     chunk = await pool.backend.read_log(await pool.backend.locate_log(job, "stdout"), -4, 100)
     assert chunk == (b"end\n", TAIL_SIZE, TAIL_SIZE + 4)
     assert job.hosts in ("ht1", "ht2")
 
-    async def has_reported():
-        return (await pool.backend.usage(job)).peak_memory
 
-    await eventually(has_reported)
+async def test_a_running_jobs_record_does_not_tick_with_its_usage(pool):
+    growing = "for (1..600) { push @held, 'x' x 2**20; sleep 1 }"
+    job = await pool.until(await pool.submit(["perl", "-e", growing], memory="1G"), "running")
+
+    async def record():
+        return next(each for each in await pool.records() if each.startswith(f"{job.id}\t".encode()))
+
+    async def peak_above(floor):
+        peak = (await pool.backend.usage(job)).peak_memory or 0
+        return peak > floor and peak
+
+    # NumJobStarts reaches the queue only with the first report.
+    first = await eventually(lambda: peak_above(0))
+    before = await record()
+    await eventually(lambda: peak_above(first))
     assert await record() == before
 
 
