@@ -105,7 +105,7 @@ def job_of(row: Row) -> Job:
     started_at = None if outcome.state.is_waiting else number(row["started"]) or None
     starts, own_limit, nodes = number(row["starts"]) or 0, number(row["own_limit"]), number(row["nodes"]) or 1
     cpus, memory, iwd = number(row["cpus"]), number(row["memory"]), string(row["iwd"])
-    host = string(row["last_host" if state.is_final else "host"]) if started_at else None
+    host = _host(row, state) if started_at else None
     peak = number(row.get("peak", b""))
     return Job(
         id=f"{cluster}.{process}" if is_task else str(cluster),
@@ -138,6 +138,11 @@ def job_of(row: Row) -> Job:
         stderr=_log(iwd, row["err"]),
         extra=None if own_limit is None else HAS_OWN_LIMIT,
     )
+
+
+def _host(row: Row, state: State) -> str | None:
+    """RemoteHost becomes LastRemoteHost only a moment after the job has ended."""
+    return string(row["host"]) or (string(row["last_host"]) if state.is_final else None)
 
 
 def _outcome(row: Row, status: int | None, state: State) -> Outcome:

@@ -117,6 +117,17 @@ async def test_outcomes():
         await History(None, is_kept=False).outcomes([fine])
 
 
+@pytest.mark.parametrize("status", [b"3", b"4"], ids=["removed", "completed"])
+@pytest.mark.parametrize(
+    ("host", "last_host"),
+    [(b'"slot1_1@ht2"', b"undefined"), (b'"slot1_1@ht2"', b'"slot1_1@ht1"'), (b"undefined", b'"slot1_1@ht2"')],
+    ids=["not released yet", "ran elsewhere before", "released"],
+)
+def test_a_job_that_has_just_ended_names_the_machine_of_its_last_run(status, host, last_host):
+    running = next(row for row in QUEUE.rows(LISTING) if row["status"] == b"2")
+    assert job_of(running | {"status": status, "code": b"0", "host": host, "last_host": last_host}).hosts == "ht2"
+
+
 def slot(**values):
     return MACHINES[0] | {name: str(value).encode() for name, value in values.items()}
 
