@@ -1,4 +1,4 @@
-"""The signed-in clients of one cluster, made on demand and again once their credentials are rejected."""
+"""The signed-in clients of one cluster, made on demand and again once their credentials are rejected or changed."""
 
 import asyncio
 import logging
@@ -27,12 +27,16 @@ class Account:
         self._count_request = count_request
         self._service: Service | None = None
         self._share: Share | None = None
+        # Of the keys, taken before each client's were looked up, as a logout may overtake the lookup.
+        self._service_revision = self._share_revision = 0
         self._service_lock, self._share_lock = asyncio.Lock(), asyncio.Lock()
         # Replaced clients close with the account, as an upload may still be using one.
         self._opened = AsyncExitStack()
 
     async def service(self) -> Service:
         async with self._service_lock:
+            if (revision := keys.revision(self.settings)) != self._service_revision:
+                self._service, self._service_revision = None, revision
             if self._service is None or self._service.rejected:
                 secret = await self._batch_secret()
                 if self._service:
@@ -43,6 +47,8 @@ class Account:
     async def share(self) -> Share:
         """Raises Refused rather than NeedsLogin: jobs can be listed and killed without the share."""
         async with self._share_lock:
+            if (revision := keys.revision(self.settings)) != self._share_revision:
+                self._share, self._share_revision = None, revision
             if self._share is None or self._share.rejected:
                 try:
                     secret: str | None = await self.storage_secret()

@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections import Counter
 from typing import NamedTuple
 
 from qdeck_backends.azure_batch.settings import KEY, SERVICE_PRINCIPAL, Settings
@@ -10,6 +11,7 @@ from qdeck_store.errors import NeedsLogin
 
 # What was typed at a login. It is kept by entry, so that it outlives a reload of the config.
 _typed: dict[str, str] = {}
+_changes: Counter[str] = Counter()
 
 
 class Key(NamedTuple):
@@ -43,10 +45,21 @@ class Key(NamedTuple):
         return secret
 
     def hold(self, secret: str) -> None:
+        _changes[self.entry] += 1
         _typed[self.entry] = secret
 
     def drop(self) -> bool:
+        _changes[self.entry] += 1
         return _typed.pop(self.entry, None) is not None
+
+    async def remove(self) -> bool:
+        """From the keyring and from memory; whether either had it."""
+        try:
+            saved = await secrets.remove(self.entry)
+        finally:
+            # Last, or a poll could read it back from the keyring and go on using it.
+            held = self.drop()
+        return saved or held
 
 
 def batch_key(settings: Settings) -> Key | None:
@@ -63,3 +76,12 @@ def storage_key(settings: Settings) -> Key | None:
     if not settings.share_url:
         return None
     return Key("Storage key", f"Storage key for {settings.share_url.rpartition('/')[0]}", settings.storage_key_env)
+
+
+def all_keys(settings: Settings) -> list[Key]:
+    return [key for key in (batch_key(settings), storage_key(settings)) if key]
+
+
+def revision(settings: Settings) -> int:
+    """Rises at each login or logout that touches these keys, through whichever cluster."""
+    return sum(_changes[key.entry] for key in all_keys(settings))

@@ -34,11 +34,9 @@ async def login(account: Account, ask: Ask) -> str:
 
 async def logout(account: Account) -> str:
     told = []
-    for key in filter(None, (keys.batch_key(account.settings), keys.storage_key(account.settings))):
-        held = key.drop()
-        account.forget()
+    for key in keys.all_keys(account.settings):
         try:
-            found = await secrets.remove(key.entry) or held
+            found = await key.remove()
             told.append(f"Removed the {key.title}." if found else f"No {key.title} was kept.")
         except secrets.NoKeyring as error:
             told.append(f"Dropped the {key.title} from memory; {error}.")

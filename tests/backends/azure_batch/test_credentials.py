@@ -1,12 +1,17 @@
 """Keys and Entra ID. Every endpoint here, the token's included, is the stand-in on loopback."""
 
+import asyncio
 import json
 import logging
 import os
 import socket
+from contextlib import suppress
 
 import pytest
 
+from qdeck_backends.azure_batch import keys
+from qdeck_backends.azure_batch.settings import Settings
+from qdeck_store import secrets
 from qdeck_store.errors import NeedsLogin, NotConnected, Refused, UsageError
 from tests.backends.azure_batch.driver import make_backend, table
 from tests.backends.azure_batch.standin import StandIn
@@ -43,6 +48,63 @@ async def test_without_a_keyring_keys_are_held_in_memory_until_logout(service, c
     await cloud.backend.logout()
     with pytest.raises(NeedsLogin):
         await cloud.listing()
+
+
+class SlowKeyring:
+    """Holds a cluster's keys, and stalls where a real keyring is too quick to be caught."""
+
+    def __init__(self, monkeypatch, settings, account):
+        self.kept = {keys.batch_key(settings).entry: account.key, keys.storage_key(settings).entry: account.storage_key}
+        self.stall_at, self.stalled, self.go_on = None, asyncio.Event(), asyncio.Event()
+        monkeypatch.setattr(secrets, "load", self.load)
+        monkeypatch.setattr(secrets, "remove", self.remove)
+
+    async def load(self, name):
+        secret = self.kept.get(name)
+        await self.pass_by("load", name)
+        return secret
+
+    async def remove(self, name):
+        await self.pass_by("remove", name)
+        return self.kept.pop(name, None) is not None
+
+    async def pass_by(self, step, name):
+        if self.stall_at == (step, name.split()[0]):
+            self.stalled.set()
+            await self.go_on.wait()
+
+
+@pytest.mark.parametrize("key", ["Batch", "Storage"])
+@pytest.mark.parametrize("step", ["load", "remove"])
+async def test_a_poll_during_a_logout_does_not_keep_the_key(service, connect, monkeypatch, step, key):
+    cloud = connect(table(service))
+    keyring = SlowKeyring(monkeypatch, Settings.of(cloud.backend.config), service.account)
+    keyring.stall_at = (step, key)
+    poll = cloud.listing() if key == "Batch" else cloud.backend.measure_scratch([], [])
+    first, second = (poll, cloud.backend.logout()) if step == "load" else (cloud.backend.logout(), poll)
+    stalled = asyncio.create_task(first)
+    await keyring.stalled.wait()
+    await second
+    keyring.go_on.set()
+    with suppress(NeedsLogin):
+        await stalled
+    await assert_logged_out(cloud)
+
+
+async def test_a_logout_reaches_every_cluster_that_used_the_keys(service, connect):
+    cloud, twin = connect(table(service)), connect(table(service))
+    await cloud.backend.login(typing(service.account.key, service.account.storage_key))
+    assert await twin.listing() == {}
+    assert (await twin.backend.measure_scratch([], []))[0].bytes_used == 0
+    await cloud.backend.logout()
+    await assert_logged_out(twin)
+
+
+async def assert_logged_out(cloud):
+    with pytest.raises(NeedsLogin, match="no Batch key"):
+        await cloud.listing()
+    (share,) = await cloud.backend.measure_scratch([], [])
+    assert "no Storage key" in (share.error or "")
 
 
 async def test_a_regenerated_key_needs_a_login_and_then_works(cloud, service, caplog):
