@@ -1,4 +1,4 @@
-"""Fixtures for the whole suite; docs/testing.md describes them."""
+"""Fixtures for the whole suite; docs/contributing/testing.md describes them."""
 
 import fcntl
 import gc

@@ -1,4 +1,4 @@
-"""task-spooler, the scheduler of the example in docs/extending.md."""
+"""task-spooler, the scheduler of the example in docs/contributing/extending.md."""
 
 from tests.clusters.service import Programs
 

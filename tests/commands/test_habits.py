@@ -66,7 +66,7 @@ def test_the_service_files_start_a_daemon(qdeck, wait_until):
 
 
 def config_examples():
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))):
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))):
         for number, block in enumerate(re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)):
             if re.search(r"^(scheduler =|\[\[alerts|\[dashboard)", block, re.MULTILINE):
                 yield pytest.param(block, id=f"{page.stem}-{number}")
@@ -83,7 +83,7 @@ def test_the_docs_configs_are_accepted(example, tmp_path):
 
 
 def test_the_docs_links_lead_somewhere():
-    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")):
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name} links to {target}"

@@ -1,4 +1,4 @@
-"""A cluster's defaults, and the recipes in docs/sites.md."""
+"""A cluster's defaults, and the recipes in docs/guides/sites.md."""
 
 import re
 import tomllib
@@ -15,7 +15,7 @@ from qdeck_store.profile import Profile
 from qdeck_store.spec import SHELL_KEYS, JobSpec, given
 from qdeck_store.text.units import GIB
 
-PAGE = (Path(__file__).parents[2] / "docs/sites.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/sites.md").read_text()
 RECIPES = parse_config(tomllib.loads("".join(re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))), Path()).clusters
 
 

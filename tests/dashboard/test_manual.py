@@ -1,4 +1,4 @@
-"""docs/dashboard.md keeps up with the program."""
+"""docs/guides/dashboard.md keeps up with the program."""
 
 import re
 import tomllib
@@ -7,7 +7,7 @@ from pathlib import Path
 from qdeck_tui.dashboard.catalogue import binding_ids
 from qdeck_tui.dashboard.views.registry import TABS, view_class
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/guides/dashboard.md").read_text()
 
 
 def test_it_names_every_key_and_column():

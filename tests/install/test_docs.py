@@ -31,6 +31,6 @@ def test_links_lead_to_a_page_and_a_heading(page):
 
 
 def test_the_architecture_names_files_that_exist():
-    names = re.findall(r"`(qdeck\w*/[\w/]+\.py)`", (CHECKOUT / "docs" / "architecture.md").read_text())
+    names = re.findall(r"`(qdeck\w*/[\w/]+\.py)`", (CHECKOUT / "docs/contributing/architecture.md").read_text())
     assert names
     assert [name for name in names if not any(CHECKOUT.glob(f"*/{name}"))] == []

@@ -28,7 +28,9 @@ def uv(*words):
 def place(tmp_path_factory):
     place = tmp_path_factory.mktemp("install")
     (plugin := place / "plugin").mkdir()
-    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL):
+    for name, text in re.findall(
+        r"```\w+\n# (\S+)\n(.*?)```", (ROOT / "docs/contributing/extending.md").read_text(), re.DOTALL
+    ):
         (place if name.startswith("test_") else plugin).joinpath(name).write_text(text)
     uv("build", "--python", sys.executable, "--out-dir", place, ROOT)
     (wheel,) = place.glob("*.whl")

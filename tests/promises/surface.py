@@ -24,8 +24,8 @@ PROMISED = Path(__file__).with_name("promised.toml")
 DOCS = Path(__file__).parents[2] / "docs"
 # The modules whose names each page may show.
 PUBLIC_MODULES = {
-    "python.md": ["qdeck"],
-    "extending.md": [
+    "reference/python.md": ["qdeck"],
+    "contributing/extending.md": [
         "qdeck_backends.interface",
         "qdeck_backends.jobscript",
         "qdeck_backends.testing",

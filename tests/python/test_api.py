@@ -20,7 +20,7 @@ from qdeck_store.jobfile.building import JOB_FIELDS, RESIZE_FIELDS, SHELL_FIELDS
 
 pytestmark = [pytest.mark.xdist_group("python"), pytest.mark.usefixtures("home")]
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
 
 
 @pytest.fixture(scope="module")

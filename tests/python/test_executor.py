@@ -17,7 +17,7 @@ from qdeck.executor import batch, worker
 
 pytestmark = [pytest.mark.xdist_group("python"), pytest.mark.usefixtures("home")]
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "executor.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/guides/executor.md").read_text()
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,4 +1,4 @@
-"""What docs/job-files.md shows and lists."""
+"""What docs/reference/job-files.md shows and lists."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from qdeck_store.jobfile.building import JOB_FIELDS, STAGING_FIELDS, read_job_file
 
 ROOT = Path(__file__).parents[3]
-MANUAL = (ROOT / "docs/job-files.md").read_text()
+MANUAL = (ROOT / "docs/reference/job-files.md").read_text()
 
 
 def test_the_manuals_job_file_runs(qdeck):
