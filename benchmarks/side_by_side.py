@@ -23,7 +23,6 @@ LAUNCHES = {"qdeck": 9, "turm": 9, "lazyslurm": 2}
 PEERS_REST = {"turm": 10, "lazyslurm": 15}
 _POLL = ClusterConfig("hpc", "slurm").poll
 _POLLS_UNDER_KEYS = 6
-_SHOWS_A_COUNT = 100_000
 
 
 def run(sizes=SIZES):
@@ -90,8 +89,6 @@ def _from_cold(cluster):
     with Home() as home:
         home.configure(hpc=cluster.table)
         with Recorder([EXECUTABLE], home.env) as terminal:
-            if cluster.queue.size >= _SHOWS_A_COUNT:
-                terminal.when(lambda: "jobs so far" in terminal.text)
             return terminal.when(lambda: dashboards.rows(terminal)) - terminal.started_at
 
 

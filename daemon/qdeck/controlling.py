@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from qdeck import offers
-from qdeck.freshness import to_list
+from qdeck.freshness import require_whole_lists, to_list
 from qdeck.job_words import task_counts
 from qdeck.selection import Part, jobs_of, read_parts
 from qdeck.session import Session
@@ -47,6 +47,7 @@ def act_on_matches(
     if not job_filter.strip():
         raise UsageError("The filter is empty; `state:live` matches every job.")
     clusters, action = to_list(session, cluster), ACTIONS[verb]
+    require_whole_lists(session, cluster)
     rows = search_jobs(session.reader, f"state:{','.join(action.states)} {job_filter}", cluster=cluster, unfold=False)
     users = {name: each.profile.user for name, each in clusters.items() if not each.read_only}
     own = [row.uid for row in rows if row.cluster in users and (row.tag or users[row.cluster] in (None, row.user))]

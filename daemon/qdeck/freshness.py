@@ -7,8 +7,9 @@ from typing import Literal
 
 from qdeck.session import Session
 from qdeck_store.config.loading import ClusterConfig
+from qdeck_store.db.clusters import partly_listed
 from qdeck_store.db.reader import DAEMON_DOWN
-from qdeck_store.errors import QdeckError
+from qdeck_store.errors import QdeckError, Unreachable
 from qdeck_store.records import Cluster, Job, Node, Pool, Scratch
 from qdeck_store.states import Health
 from qdeck_store.text.units import format_duration
@@ -38,6 +39,18 @@ def polled(session: Session, name: str | None = None) -> dict[str, Cluster]:
     if any(each.polled_at is None and each.error in (None, DAEMON_DOWN) for each in chosen().values()):
         refresh(session, name, only="unpolled")
     return chosen()
+
+
+def require_whole_lists(session: Session, name: str | None) -> None:
+    """For choosing among all the jobs. Waits for a first listing that is under way, and raises if one broke off."""
+
+    def incomplete() -> list[str]:
+        return [each for each in partly_listed(session.reader) if name in (None, each)]
+
+    if incomplete():
+        polled(session, name)
+    if names := ", ".join(incomplete()):
+        raise Unreachable(f"Not every job on {names} has been listed yet; name jobs by id, or run `qdeck refresh`.")
 
 
 def to_list(session: Session, name: str | None, topic: Topic = "jobs") -> dict[str, Cluster]:
@@ -85,14 +98,17 @@ def why_stale(row: Job | Node | Pool | Scratch, clusters: Mapping[str, Cluster])
     return cluster.scratch_error if isinstance(row, Scratch) else cluster.capacity_error
 
 
-def outage_note(cluster: Cluster) -> str:
+def outage_note(cluster: Cluster, *, is_incomplete: bool = False) -> str:
     cause = f": {cluster.error}" if cluster.error else "."
     remedy = ""
     if cluster.health is Health.NEEDS_LOGIN and "qdeck login" not in cause:
         remedy = f" Run `qdeck login {cluster.name}`."
     elif cluster.error == DAEMON_DOWN:
         remedy = " `qdeck refresh` starts it."
-    return f"Data from {cluster.name} {_age(cluster.polled_at)} ({cluster.health}){cause}{remedy}"
+    subject = f"Data from {cluster.name} {_age(cluster.polled_at)}"
+    if is_incomplete:
+        subject = f"The list of jobs on {cluster.name} is incomplete"
+    return f"{subject} ({cluster.health}){cause}{remedy}"
 
 
 def _settings(session: Session, cluster: Cluster) -> ClusterConfig:
@@ -113,7 +129,7 @@ def _is_worth_polling(session: Session, cluster: Cluster, topic: Topic) -> bool:
 def _age_note(session: Session, cluster: Cluster, topic: Topic) -> str | None:
     error = {"jobs": None, "nodes": cluster.capacity_error, "scratch": cluster.scratch_error}[topic]
     if cluster.health is not Health.OK and (error or topic == "jobs"):
-        return outage_note(cluster)
+        return outage_note(cluster, is_incomplete=topic == "jobs" and cluster.name in partly_listed(session.reader))
     if topic == "scratch":
         return f"Scratch on {cluster.name} is stale. {error}" if error else None
     read_at = _read_at(cluster, topic)

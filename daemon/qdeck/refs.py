@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from qdeck.freshness import freshened, is_stale, polled
+from qdeck.freshness import freshened, is_stale, polled, require_whole_lists
 from qdeck.job_warnings import with_warnings
 from qdeck.session import Session
 from qdeck_store.db.parts import tasks_with_ids
@@ -66,11 +66,15 @@ def by_nickname(session: Session, ref: str) -> Job | None:
     place, name = (cluster, name) if colon else (None, cluster)
     if name == LAST:
         polled(session, place)
+        require_whole_lists(session, place)
         freshened(session, place)
         if job := session.reader.newest_own_job(place):
             return job
         raise UsageError(f"There is no `last` job, as you have none{f' on {place}' if place else ''}.")
-    jobs = [] if re.fullmatch(r"[\d._+\[\]-]*", name) else session.reader.own_live_jobs_named(name, place)
+    if re.fullmatch(r"[\d._+\[\]-]*", name) or not session.reader.own_live_jobs_named(name, place):
+        return None
+    require_whole_lists(session, place)
+    jobs = session.reader.own_live_jobs_named(name, place)
     if len(jobs) > 1:
         raise UsageError(f"{len(jobs):,} live jobs are named {name!r}; say {listed([job.ref for job in jobs], 5)}.")
     return jobs[0] if jobs else None

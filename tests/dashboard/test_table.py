@@ -213,11 +213,20 @@ async def test_a_bad_setting_is_named(dashboard, settings, complaint):
         await dashboard(**settings).__aenter__()
 
 
-async def test_a_long_first_poll_shows_how_far_it_has_come(site, dashboard):
+async def test_the_rows_of_an_unfinished_first_listing_are_marked_as_incomplete(site, dashboard):
     site.cluster(health="connecting", polled_at=None)
     site.insert("meta", key="read:hpc", value="20000")
+    site.job(1)
     async with dashboard() as user:
-        await user.sees("Reading hpc… 20,000 jobs so far")
+        await user.sees("job-1", "The list of jobs on hpc is incomplete: 20,000 read so far.")
+        user.press("*")
+        await user.sees("Not every job on hpc has been listed yet.")
+        for number in range(2, 300):
+            site.job(number)
+        site.cluster()
+        site.notify("jobs")
+        await user.sees("job-299", "1/299")
+        assert "is incomplete" not in user.text
 
 
 async def test_a_long_id_keeps_its_end_and_leaves_room_for_the_name(site, dashboard):

@@ -13,10 +13,9 @@ from qdeck_backends.interface import Backend
 from qdeck_store.records import Job
 
 _JOBS_PER_YIELD = 2000
-_JOBS_PER_PROGRESS_REPORT = 10_000
 
-# Is told how many jobs have been parsed so far.
-OnProgress = Callable[[int], Awaitable[None]]
+# Is given the listing so far after each batch, and may take jobs out of its `changed` by writing them itself.
+OnProgress = Callable[["QueueListing"], Awaitable[None]]
 
 
 @dataclass
@@ -46,7 +45,7 @@ class QueueListing:
 
 
 async def read_listing(backend: Backend, last: QueueListing, progress: OnProgress | None = None) -> QueueListing:
-    listing, reported = QueueListing(), 0
+    listing = QueueListing()
     unchanged_tasks: set[int] | None = None
     async with aclosing(backend.list_records()) as batches:
         async for batch in batches:
@@ -63,9 +62,8 @@ async def read_listing(backend: Backend, last: QueueListing, progress: OnProgres
                     listing.range_tasks[keys[at]] = set(map(hash, parsed))
                     parsed = [task for task in parsed if hash(task) not in unchanged_tasks]
                 listing.changed += parsed
-            if progress and len(listing.changed) >= reported + _JOBS_PER_PROGRESS_REPORT:
-                reported = len(listing.changed)
-                await progress(reported)
+            if progress:
+                await progress(listing)
             await asyncio.sleep(0)
     listing.range_tasks |= {key: tasks for key, tasks in last.range_tasks.items() if key in listing.records}
     return listing

@@ -15,6 +15,7 @@ from qdeck_daemon.polling.accounting import Accounting, AccountingRound
 from qdeck_daemon.polling.capacity import CapacityWatch
 from qdeck_daemon.polling.clock import ClockKeeper
 from qdeck_daemon.polling.cluster_link import ClusterLink
+from qdeck_daemon.polling.first_listing import FirstListing
 from qdeck_daemon.polling.job_records import RecordReader
 from qdeck_daemon.polling.meter import on_request
 from qdeck_daemon.polling.releaser import Releaser
@@ -232,7 +233,8 @@ class Poller:
         """Gives the ids of the jobs that have left the queue and have no outcome yet."""
         link = self._link
         is_first = self._polled_at is None
-        listing = await link.tracker.list_jobs(self._note_progress if is_first else None)
+        progress = FirstListing(link, self._narrow_to_own_jobs).write_if_due if is_first else None
+        listing = await link.tracker.list_jobs(progress)
         if self._failures:
             await link.check_identity()
         await self._clock.read_if_due(anyway=poll.searches or bool(self._failures))
@@ -252,12 +254,6 @@ class Poller:
         link.notify("clusters")
         self._polled_at = now
         return gone
-
-    async def _note_progress(self, count: int) -> None:
-        """Until its first poll is written, a cluster has nothing else to show."""
-        async with self._link.writer.transaction() as db:
-            await db.set_meta(f"read:{self._link.name}", str(count))
-        self._link.notify("clusters")
 
     async def _narrow_to_own_jobs(self, db: Transaction) -> None:
         """Once `users` is changed to "me", others' jobs vanish from the listing without having ended."""

@@ -46,6 +46,13 @@ class JobTracker:
         self._listing.forget(self._reported_at.keys())
         return await read_listing(self._backend, self._listing, progress)
 
+    async def record_new(self, db: Transaction, listed: Sequence[Job]) -> set[str]:
+        """Enter those of an unfinished first listing's jobs that the store lacks, and give their ids."""
+        stored = await self._latest(db, [job.id for job in listed])
+        new = [job for job in listed if job.id not in stored]
+        await self._record(db, ReportSource.FIRST_LISTING, new)
+        return {job.id for job in new}
+
     async def record_listing(self, db: Transaction, listing: QueueListing, *, as_history: bool) -> set[str]:
         """Gives the ids of the jobs that have left the queue and have no outcome yet."""
         if self._live is None:

@@ -69,3 +69,9 @@ def recent_notices(reader: Reader) -> list[str]:
     query = "SELECT value FROM clusters JOIN meta ON key = 'notice:' || name WHERE configured AND value NOT NULL"
     notices = (json.loads(text) for (text,) in reader.db.execute(query).fetchall())
     return [sentence for at, sentence in notices if time.time() - at < _NOTICE_TIME]
+
+
+def partly_listed(reader: Reader) -> dict[str, int]:
+    """The clusters whose first listing has begun and not ended, with how many jobs it had come to."""
+    query = "SELECT name, value FROM clusters JOIN meta ON key = 'read:' || name WHERE configured AND polled_at IS NULL"
+    return {name: int(count) for name, count in reader.db.execute(query).fetchall()}

@@ -80,6 +80,13 @@ def problems(session: DashboardSession, login_key: str, topic: str) -> list[Line
     return found[:_MOST_PROBLEMS]
 
 
+def incomplete(session: DashboardSession) -> list[Line]:
+    if not session.incomplete:
+        return []
+    title = Span(f"The list of jobs on {', '.join(session.incomplete)} is incomplete: ", "warn bold")
+    return [[title, Span(f"{sum(session.incomplete.values()):,} read so far.", "warn")]]
+
+
 def maintenance(session: DashboardSession) -> list[Line]:
     now = time.time()
     coming = [each for each in session.maintenance if (each.ends_at or now) >= now]

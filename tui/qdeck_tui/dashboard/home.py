@@ -186,7 +186,12 @@ class Home(Screen[None]):
         right = cropped(joined([Span(text, tone)] for text, tone in notes if text), 2 * width // 3)
         health = bars.cluster_strip(self.session, width - width_of(right))
         problems = bars.problems(self.session, hint(self, "login"), self.view.TOPIC)
-        return [spread(health, right, width), *problems, *bars.maintenance(self.session)]
+        return [
+            spread(health, right, width),
+            *problems,
+            *bars.incomplete(self.session),
+            *bars.maintenance(self.session),
+        ]
 
     def _status(self) -> Line:
         position, total = self.view.viewport.position, self.view.viewport.total

@@ -1,7 +1,7 @@
 """What every part of one running dashboard shares."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -12,7 +12,7 @@ from qdeck.session import Session
 from qdeck_daemon.rpc.client import Client
 from qdeck_store.config.loading import Config
 from qdeck_store.config.paths import Paths
-from qdeck_store.db.clusters import recent_notices
+from qdeck_store.db.clusters import partly_listed, recent_notices
 from qdeck_store.db.limits import coming_maintenance, read_at
 from qdeck_store.db.sessions import kept_in_live_jobs
 from qdeck_store.errors import StoreError
@@ -39,6 +39,8 @@ class DashboardSession:
         self.store = Store(paths)
         self.memory = Memory(paths.state / "dashboard.json")
         self.clusters: dict[str, Cluster] = {}
+        # The clusters whose first listing has not ended, with how many jobs it has come to.
+        self.incomplete: dict[str, int] = {}
         self.config_error: str | None = None
         self.bill = Bill()
         self.maintenance: list[Limit] = []
@@ -95,6 +97,7 @@ class DashboardSession:
                 )
         with suppress(StoreError):
             self.config_error = self.store.read_now(lambda reader: reader.meta("config_error"))
+            self.incomplete = self.store.read_now(partly_listed)
         return before != self._standing()
 
     def read_kept(self) -> bool:
@@ -124,12 +127,6 @@ class DashboardSession:
             self._told.update(new)
             return new
         return []
-
-    def jobs_read(self, names: Iterable[str]) -> int:
-        """How far these clusters' first polls have come, if they are long ones."""
-        with suppress(StoreError):
-            return self.store.read_now(lambda reader: sum(int(reader.meta(f"read:{name}") or 0) for name in names))
-        return 0
 
     def _standing(self) -> list[object]:
         return [

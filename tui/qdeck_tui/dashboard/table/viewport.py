@@ -23,6 +23,8 @@ class Viewport:
         self.page = Page([])
         self.cursor = self.top = 0
         self.loaded = False
+        # While rows pour in above it, a cursor on the first row keeps its place and not its row.
+        self.stays_on_top = False
         # Counting takes longer than fetching, so these follow the rows.
         self.counts: dict[str, int] | None = None
         self._skipped: int | None = None
@@ -60,7 +62,8 @@ class Viewport:
             self._outdated = True
             return
         query = self.query = replace(self.query, now=int(time.time()))
-        anchor, reach = self.current, self._reach
+        is_on_top = self.stays_on_top and self.cursor == 0 and self.page.at_start
+        anchor, reach = None if is_on_top else self.current, self._reach
         self._load(
             lambda reader: query.around(reader, anchor, reach) if anchor else query.first(reader, reach), asked=False
         )

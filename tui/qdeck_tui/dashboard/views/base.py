@@ -179,8 +179,7 @@ class View(Widget, Generic[Record]):
             return [found, [Span(f"{hint(self.screen, 'back')} clears the filter.", "dim")]]
         if not waiting:
             return self.nothing_here()
-        so_far = f" {count:,} jobs so far" if (count := self.session.jobs_read(waiting)) else ""
-        return [[Span(f"Reading {', '.join(waiting)}…{so_far}", "dim")]]
+        return [[Span(f"Reading {', '.join(waiting)}…", "dim")]]
 
     def _remembered(self) -> Query:
         sort, text = (self.session.memory.text(f"{self.NAME}.{what}") for what in ("sort", "filter"))

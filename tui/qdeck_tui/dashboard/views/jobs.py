@@ -72,6 +72,7 @@ class JobsView(View[Job]):
         self._kinds: list[Job] = []
         # The same for the array that last had the cursor, with the filter that they were read under.
         self._array_kinds: tuple[Job | None, str, list[Job]] = (None, "", [])
+        self._was_incomplete = False
         super().__init__(session)
         self.table.with_columns_for = columns.with_parameters
 
@@ -99,6 +100,9 @@ class JobsView(View[Job]):
         return [[Span(title if real else "Welcome to qdeck.", "bold")], [], *lines]
 
     def shown(self) -> None:
+        # The last of a first listing's rows come together with the news that it is whole.
+        self.viewport.stays_on_top = self._was_incomplete or bool(self.session.incomplete)
+        self._was_incomplete = bool(self.session.incomplete)
         super().shown()
         if self.table.marked:
             background(self, self._read_kinds, "kinds")
@@ -188,6 +192,9 @@ class JobsView(View[Job]):
 
     async def action_mark_all(self) -> None:
         query = self.viewport.query
+        if names := self.session.incomplete:
+            self.notify(f"Not every job on {', '.join(names)} has been listed yet.", severity="warning")
+            return
         with suppress(StoreError):
             uids = await self.session.store.read(query.identities)
             self.table.marked = dict.fromkeys(uids, query.filter)
