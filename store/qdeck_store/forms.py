@@ -39,6 +39,8 @@ class Field:
     choices: tuple[str, ...] = ()
     default: Any = None
     required: bool = False
+    # Further sentences for the manual, where `help` must fit a line of a form.
+    details: str = ""
 
     @property
     def title(self) -> str:

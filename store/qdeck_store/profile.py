@@ -74,6 +74,9 @@ class Operation:
     destructive: bool = False
     # The backend is asked for the `work_at_risk` first, and if there is any, so is the user.
     may_stop_work: bool = False
+    # For `--help`: sentences to follow the title, and the flags of an example.
+    help: str = ""
+    example: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,11 +31,12 @@ _OUTCOMES = {"requeue": "Stopped tasks go back to waiting, and run again.", "ter
 _RUNNING_TASKS = Field(
     "running_tasks",
     Kind.CHOICE,
-    help="On nodes that go: run them again elsewhere, end them, let them finish, or also wait out their data.",
+    help="Run a leaving node's tasks elsewhere, end them, let them finish, or also wait until their data expires.",
     choices=tuple(_FATES),
     default="requeue",
 )
 _FORMULA = Field("formula", Kind.LINES, help="An autoscale formula, like $TargetDedicatedNodes = 2;")
+_EXAMPLE_FORMULA = "--formula '$TargetDedicatedNodes = 2;'"
 _RESIZE = (*new_pool.SCALE_FIELDS, _RUNNING_TASKS)
 _MOVABLE = (State.PENDING, State.HELD, State.RUNNING)
 _POOL = Field("queue", label="Pool", required=True)
@@ -44,12 +45,48 @@ _INTERVAL = Field("interval", Kind.DURATION, help="How often to apply it, from 5
 
 def declared(supported: Sequence[Image]) -> tuple[Operation, ...]:
     return (
-        Operation("create", TargetKind.POOL, "New pool", new_pool.fields(supported)),
-        Operation("resize", TargetKind.POOL, "Resize pool", _RESIZE, may_stop_work=True),
-        Operation("stop-resize", TargetKind.POOL, "Stop the resize", states=("resizing",)),
-        Operation("autoscale", TargetKind.POOL, "Set autoscale", (_FORMULA, _INTERVAL), may_stop_work=True),
-        Operation("evaluate", TargetKind.POOL, "Try an autoscale formula", (_FORMULA,)),
-        Operation("autoscale-off", TargetKind.POOL, "Turn autoscale off"),
+        Operation(
+            "create",
+            TargetKind.POOL,
+            "New pool",
+            new_pool.fields(supported),
+            help="By default, it has nodes only while there is work.",
+            example="--max-nodes 8 --idle-timeout 10m",
+        ),
+        Operation(
+            "resize",
+            TargetKind.POOL,
+            "Resize pool",
+            _RESIZE,
+            may_stop_work=True,
+            help="A setting that you leave out stays as it is.",
+            example="--max-nodes 20",
+        ),
+        Operation(
+            "stop-resize",
+            TargetKind.POOL,
+            "Stop the resize",
+            states=("resizing",),
+            help="The pool keeps the nodes that it has by then.",
+        ),
+        Operation(
+            "autoscale",
+            TargetKind.POOL,
+            "Set autoscale",
+            (_FORMULA, _INTERVAL),
+            may_stop_work=True,
+            help="A formula of your own then sizes the pool.",
+            example=_EXAMPLE_FORMULA,
+        ),
+        Operation(
+            "evaluate",
+            TargetKind.POOL,
+            "Try an autoscale formula",
+            (_FORMULA,),
+            help="It shows what the formula would do. Batch allows this only while autoscale is on.",
+            example=_EXAMPLE_FORMULA,
+        ),
+        Operation("autoscale-off", TargetKind.POOL, "Turn autoscale off", help="The pool keeps its present size."),
         Operation("delete", TargetKind.POOL, "Delete pool", destructive=True, may_stop_work=True),
         Operation("move", TargetKind.JOB, "Move to another pool", (_POOL,), _MOVABLE, may_stop_work=True),
         Operation("reboot", TargetKind.NODE, "Reboot node", (_RUNNING_TASKS,), destructive=True, may_stop_work=True),

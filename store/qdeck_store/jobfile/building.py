@@ -19,65 +19,192 @@ from qdeck_store.spec import ENVIRONMENT_KEYS, SHELL_KEYS, JobSpec, Parallel, Re
 from qdeck_store.text.pasted import sh_as_meant
 from qdeck_store.text.safe import read_text
 
-JOB_FIELDS = (
-    Field("name", help="The job's name."),
-    Field("command", Kind.LIST, help="The program and its arguments."),
-    Field("script", help="A script on this machine, to run in place of a command."),
-    Field("native", help="A file of the scheduler's own kind, such as a script with its directives."),
-    Field("args", Kind.LIST, label="Arguments", help="An argument for the script."),
-    Field("queue", help="The queue, partition or pool."),
-    Field("account", help="The account or project to charge."),
-    Field("qos", label="QOS", help="The quality of service."),
-    Field("slots", Kind.COUNT, help="Cores in all, or for each task of an array; under MPI, ranks."),
-    Field("nodes", Kind.COUNT, help="How many nodes."),
-    Field("per_node", Kind.COUNT, help="Slots on each node."),
-    Field("memory", Kind.SIZE, help="Memory in all, or for each task of an array, like 8G."),
-    Field("time", Kind.TIME_LIMIT, help="The time limit, like 90m or 1-12:00:00."),
-    Field("gpus", Kind.GPUS, label="GPUs", help="GPUs on each node, like 2 or a100:2."),
-    Field("gpu_type", label="GPU type", help="The type of GPU, where `gpus` names none."),
-    Field("disk", Kind.SIZE, help="Room on the node's own disk, like 20G."),
-    Field("array", help="Task numbers, like 1-50, 1-99:2 or 3,7,9."),
-    Field("grid", Kind.TABLE, help="Values to sweep, like lr=0.1,0.01 or seed=0..3. The command takes them as {lr}."),
-    Field(
-        "each", label="Each row of", help="A CSV file with a task in each row. The command takes a column as {name}."
+JOB_SECTIONS = {
+    "What to run": (
+        Field("name", help="The job's name.", details="The default is the program's name."),
+        Field(
+            "command",
+            Kind.LIST,
+            help="The program and its arguments.",
+            details="The words of a list reach the program exactly as they are. One string is a shell line, for bash "
+            "if the node has it and otherwise for sh.",
+        ),
+        Field(
+            "script",
+            help="A script on this machine, to run in place of a command.",
+            details="It is sent with the job, and runs under its `#!` line or `/bin/sh`. Its directives are ignored.",
+        ),
+        Field(
+            "native",
+            help="A file written for the scheduler, such as a script with directives.",
+            details="Give exactly one of `command`, `script` and `native`.",
+        ),
+        Field("args", Kind.LIST, label="Arguments", help="An argument for the script."),
     ),
-    Field("pack", Kind.COUNT, help="How many short tasks to run one after another in each of the scheduler's."),
-    Field("throttle", Kind.COUNT, help="How many tasks of the array may run at once."),
-    Field("retries", Kind.COUNT, help="How often to rerun it if it runs out of memory or time, or loses its node."),
-    Field("parallel", Kind.CHOICE, choices=tuple(Parallel), help="smp: one node; mpi: ranks; shards: one a node."),
-    Field("pe", label="Parallel env", help="The parallel environment, where the scheduler has them."),
-    Field("upload", Kind.LIST, help="A file or folder to copy from this machine to the job's folder."),
-    Field("exclude", Kind.LIST, help="What to leave out of uploaded folders, written as in .gitignore."),
-    Field("project", help="A folder of which the job gets a snapshot. `qdeck run` finds it by itself."),
-    Field("data", Kind.LIST, help="An input that is sent once and shared between jobs, even if git ignores it."),
-    Field("writable", Kind.LIST, help="A large file or shared input that the job changes, and so needs a copy of."),
-    Field("results", help="A folder on this machine, in which the results arrive when the job ends."),
-    Field("modules", Kind.LIST, help="An environment module to load."),
-    Field("conda", help="The name or path of a conda environment on the cluster."),
-    Field("venv", help="The path of a Python environment on the cluster, or `auto` to have it built."),
-    Field("container", help="An image to run the command in."),
-    Field("setup", Kind.LIST, help="A shell line to run before the command."),
-    Field("overwrite", Kind.FLAG, help="Let uploads replace files that changed on the cluster."),
-    Field("fresh", Kind.FLAG, help="Start afresh, even where a checkpoint could be resumed."),
-    Field("workdir", help="The job's folder on the cluster."),
-    Field("hold", Kind.FLAG, help="Submit it held."),
-    Field("env", Kind.TABLE, help="A variable for the job, as NAME=VALUE."),
-    Field("pass_env", Kind.LIST, help="A variable to copy from here without storing it, for secrets."),
-    Field("after", Kind.LIST, help="A job that must succeed first."),
-    Field("directives", Kind.LIST, help="An extra directive in the scheduler's own syntax."),
-    Field("requirements", help="A constraint on nodes, in the scheduler's own syntax."),
-    Field("ports", Kind.COUNT, help="Free ports to find for each shard."),
-    Field("id_file", label="Id file", help="A file on this machine that gets the job's REF."),
-    Field("unset", Kind.LIST, help="A key for which to take no default from the cluster's config, or `all`."),
-    Field("scratch", Kind.TABLE),
-    Field("options", Kind.TABLE, help="A setting of this scheduler alone, as KEY=VALUE."),
+    "What it needs": (
+        Field("queue", help="The queue, partition or pool."),
+        Field("account", help="The account or project to charge."),
+        Field("qos", label="QOS", help="The quality of service."),
+        Field(
+            "slots",
+            Kind.COUNT,
+            help="How many cores the job needs, or each task of an array.",
+            details="Under MPI, this is the number of ranks. Where a scheduler counts hardware threads, a slot is a "
+            "thread.",
+        ),
+        Field("nodes", Kind.COUNT, help="How many nodes it needs."),
+        Field(
+            "per_node",
+            Kind.COUNT,
+            help="How many slots it needs on each node.",
+            details="Any two of `slots`, `nodes` and `per_node` give the third.",
+        ),
+        Field("memory", Kind.SIZE, help="The memory of the job, or of each task of an array, like 8G."),
+        Field("time", Kind.TIME_LIMIT, help="The time limit, like 90m or 1-12:00:00."),
+        Field(
+            "gpus",
+            Kind.GPUS,
+            label="GPUs",
+            help="The GPUs on each node, like 2 or a100:2.",
+            details="If you give only a number, a type that the script names is kept.",
+        ),
+        Field("gpu_type", label="GPU type", help="The type of GPU, where `gpus` names none."),
+        Field("disk", Kind.SIZE, help="The room it needs on the node's own disk, like 20G."),
+    ),
+    "Arrays and sweeps": (
+        Field("array", help="The numbers of its tasks, like 1-50, 1-99:2 or 3,7,9."),
+        Field(
+            "grid", Kind.TABLE, help="Values to sweep, like lr=0.1,0.01 or seed=0..3. The command takes them as {lr}."
+        ),
+        Field(
+            "each",
+            label="Each row of",
+            help="A CSV file with a task in each row. The command takes a column as {name}.",
+        ),
+        Field("pack", Kind.COUNT, help="How many short tasks to run in a row, as one of the scheduler's."),
+        Field(
+            "throttle",
+            Kind.COUNT,
+            help="How many tasks of the array may run at once.",
+            details='You can also write it as in `array = "1-50%4"`.',
+        ),
+    ),
+    "Several nodes": (
+        Field(
+            "parallel",
+            Kind.CHOICE,
+            choices=tuple(Parallel),
+            help="smp uses one node, mpi starts ranks, and shards runs once on each node.",
+        ),
+        Field(
+            "pe",
+            label="Parallel env",
+            help="The parallel environment, where the scheduler has them.",
+            details="By default, qdeck chooses one.",
+        ),
+        Field("ports", Kind.COUNT, help="How many free ports to find for each shard.", details="The most is 1,000."),
+    ),
+    "Files": (
+        Field(
+            "upload",
+            Kind.LIST,
+            help="A file or folder to copy from this machine to the job's folder.",
+            details="It may be a pattern.",
+        ),
+        Field("exclude", Kind.LIST, help="What to leave out of uploaded folders, written as in .gitignore."),
+        Field("project", help="A folder of which the job gets a snapshot. `qdeck run` finds it by itself."),
+        Field("data", Kind.LIST, help="An input that is sent once and shared between jobs, even if git ignores it."),
+        Field("writable", Kind.LIST, help="A large file or shared input that the job changes, and so needs a copy of."),
+        Field("results", help="A folder on this machine, in which the results arrive when the job ends."),
+        Field(
+            "workdir",
+            help="The job's folder on the cluster.",
+            details="It may hold the cluster's variables, as in `$SCRATCH/run1`. A REF such as `hpc:12` stands for "
+            "that job's folder.",
+        ),
+        Field("overwrite", Kind.FLAG, help="Let uploads replace files that changed on the cluster."),
+    ),
+    "Environment": (
+        Field("modules", Kind.LIST, help="An environment module to load."),
+        Field("conda", help="The name or path of a conda environment on the cluster."),
+        Field("venv", help="The path of a Python environment on the cluster, or `auto` to have it built."),
+        Field("container", help="An image to run the command in."),
+        Field("setup", Kind.LIST, help="A shell line to run before the command."),
+        Field(
+            "env",
+            Kind.TABLE,
+            help="A variable for the job, as NAME=VALUE.",
+            details="It is stored with the job, and shows in previews.",
+        ),
+        Field(
+            "pass_env",
+            Kind.LIST,
+            help="The name of a variable to copy from your shell. Use it for secrets.",
+            details="Its value stays out of the store, previews and command lines.",
+        ),
+    ),
+    "When it runs": (
+        Field("hold", Kind.FLAG, help="Hold the job until you release it."),
+        Field(
+            "after",
+            Kind.LIST,
+            help="A job that must succeed first.",
+            details="It must be on the same cluster. If it has been restarted, its latest run counts.",
+        ),
+        Field(
+            "retries",
+            Kind.COUNT,
+            help="How many times to rerun it if it runs out of memory or time, or loses its node.",
+        ),
+        Field("fresh", Kind.FLAG, help="Start from the beginning, even if there is a checkpoint."),
+    ),
+    "Other settings": (
+        Field("directives", Kind.LIST, help="An extra directive in the scheduler's own syntax."),
+        Field("requirements", help="A constraint on nodes, in the scheduler's own syntax."),
+        Field(
+            "id_file",
+            label="Id file",
+            help="A file on this machine that gets the job's REF.",
+            details="If the submit makes several jobs, it gets a line for each.",
+        ),
+        Field("unset", Kind.LIST, help="A key for which to take no default from the cluster's config, or `all`."),
+        Field(
+            "scratch",
+            Kind.TABLE,
+            help="Run the job in a private folder on scratch.",
+            details="Even an empty table does so.",
+        ),
+        Field("options", Kind.TABLE, help="A setting that only this scheduler has, as KEY=VALUE."),
+    ),
+}
+JOB_FIELDS = tuple(field for fields in JOB_SECTIONS.values() for field in fields)
+# These choose among clusters, so only a file has them.
+FILE_FIELDS = (
+    Field("cluster", help="The cluster to submit to, unless `-c` names another."),
+    Field(
+        "clusters",
+        Kind.TABLE,
+        help="`[clusters.NAME]` holds keys that apply only on that cluster.",
+        details="They replace the file's other keys, but `env`, `grid`, `scratch` and `options` are merged entry by "
+        "entry.",
+    ),
 )
 STAGING_FIELDS = (
-    Field("copy_in", Kind.LIST, help="Copy this from the job's folder to scratch before the command."),
-    Field("copy_out", Kind.LIST, help="Copy this back afterwards, whatever the outcome."),
-    Field("checkpoint", Kind.LIST, help="Save this file while running, and restore it on restart."),
+    Field(
+        "copy_in",
+        Kind.LIST,
+        help="Copy this from the job's folder to scratch before the command.",
+        details="If a pattern matches nothing, the job fails.",
+    ),
+    Field(
+        "copy_out",
+        Kind.LIST,
+        help="Copy this back afterwards, whatever the outcome.",
+        details="By default, everything that the command made or changed comes back.",
+    ),
+    Field("checkpoint", Kind.LIST, help="Save this file or folder while the job runs, and restore it on a restart."),
     Field("checkpoint_every", Kind.TIME_LIMIT, help="How often to save checkpoints."),
-    Field("resubmit", Kind.COUNT, help="How often the job may queue itself again near its time limit."),
+    Field("resubmit", Kind.COUNT, help="How many times the job may queue itself again near its time limit."),
 )
 SHELL_FIELDS = tuple(each for each in JOB_FIELDS if each.name in (*SHELL_KEYS, "unset"))
 RESIZE_FIELDS = tuple(each for each in JOB_FIELDS if each.name in Resize.__dataclass_fields__)
@@ -86,6 +213,7 @@ RESTART_FIELDS = (
     *(each for each in JOB_FIELDS if each.name in ("fresh", "overwrite")),
 )
 
+_FILE_KEYS = [each.name for each in FILE_FIELDS]
 _PROGRAM_KEYS = ("command", "script", "native")
 _NO_DEFAULT = (*_PROGRAM_KEYS, "args")
 # A job's entries for these join its project's, where any other key replaces the project's.
@@ -138,7 +266,7 @@ def read_job_file(path: Path) -> JobFile:
         return JobFile({"native": str(path.absolute())}, Path.cwd())
     values = read_toml(path)
     _keep_grids_as_written(values, read_toml(path, parse_float=str))
-    special = {normal_key(key): values.pop(key) for key in list(values) if normal_key(key) in ("cluster", "clusters")}
+    special = {normal_key(key): values.pop(key) for key in list(values) if normal_key(key) in _FILE_KEYS}
     cluster, overrides = special.get("cluster"), special.get("clusters", {})
     if not isinstance(cluster, str | None):
         raise UsageError(f"{path}: cluster is a name; overrides go under [clusters.NAME].")

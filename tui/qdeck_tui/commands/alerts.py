@@ -11,10 +11,19 @@ from qdeck_tui.commands.session import open_session
 
 
 @click.command()
-@click.option("-n", "--limit", type=click.IntRange(0), default=50, show_default=True, help="At most this many.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(0), default=50, metavar="N", show_default=True, help="List at most this many."
+)
 @json_option
 def alerts(limit: int, as_json: bool) -> None:
-    """List the latest alerts, and any that could not be delivered."""
+    """List the latest alerts.
+
+    The list also says which alerts could not be delivered, and why.
+
+    \b
+    Example:
+      qdeck alerts -n 10
+    """
     found = listing.alerts(open_session(), limit)
     if as_json:
         print_json(found)

@@ -19,7 +19,12 @@ _FREE_GPUS = "FREE-GPUS"
 @cluster_option
 @json_option
 def slots(cluster: str | None, as_json: bool) -> None:
-    """List each node's slots, memory and GPUs."""
+    """List each node's slots, memory and GPUs.
+
+    \b
+    Example:
+      qdeck slots -c hpc
+    """
     nodes = listing.nodes(open_session(), cluster)
     if as_json:
         print_json(nodes)
@@ -45,11 +50,19 @@ def slots(cluster: str | None, as_json: bool) -> None:
 
 @click.group(cls=PoolOperations, invoke_without_command=True)
 @cluster_option
-@click.option("--details", is_flag=True, help="Also print what else is known of each, such as its image.")
+@click.option("--details", is_flag=True, help="Also print each pool's details, such as its image.")
 @json_option
 @click.pass_context
 def pools(context: click.Context, cluster: str | None, details: bool, as_json: bool) -> None:
-    """List partitions, queues and cloud pools, or change a cloud pool."""
+    """List queues and cloud pools, or change a cloud pool.
+
+    A pool is whatever a job waits in: a partition, a queue or a cloud pool. The subcommands work only on cloud pools.
+
+    \b
+    Examples:
+      qdeck pools -c hpc
+      qdeck pools create cloud:work --max-nodes 8
+    """
     if context.invoked_subcommand:
         return
     found = listing.pools(open_session(), cluster)
@@ -100,9 +113,14 @@ def pools(context: click.Context, cluster: str | None, details: bool, as_json: b
 @json_option
 @click.pass_context
 def scratch(context: click.Context, cluster: str | None, as_json: bool) -> None:
-    """List scratch space, on each node or shared.
+    """List disks, with their free space and your quota.
 
-    Node-local scratch is measured where your jobs run; `qdeck refresh` measures it now.
+    A disk that belongs to one node is measured while one of your jobs runs there. `qdeck refresh` measures the disks
+    now.
+
+    \b
+    Example:
+      qdeck scratch -c hpc
     """
     if context.invoked_subcommand:
         return

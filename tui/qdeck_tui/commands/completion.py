@@ -33,11 +33,15 @@ def complete_ref(context: click.Context, parameter: Any, typed: str) -> list[str
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the completion script for a shell.
+    """Print the tab-completion script for a shell.
+
+    Add the line for your shell to its start-up file. Tab then completes commands, flags, clusters and jobs.
 
     \b
-      bash, zsh:  eval "$(qdeck completion bash)"
-      fish:       qdeck completion fish | source
+    Examples:
+      eval "$(qdeck completion bash)"
+      eval "$(qdeck completion zsh)"
+      qdeck completion fish | source
     """
     if shell == "bash":
         click.echo(Path(__file__).with_name("completion.bash").read_text(), nl=False)

@@ -18,11 +18,21 @@ from qdeck_tui.commands.output import ProgressBar, print_json, say, warn
 from qdeck_tui.commands.session import open_session
 
 
-def _action(name: str, help_text: str) -> click.Command:
-    @click.command(name, help=help_text)
+def _action(name: str, description: str, state: str) -> click.Command:
+    examples = f"Examples:\n  qdeck {name} hpc:77\n  qdeck {name} --filter 'name:test state:{state}'"
+
+    @click.command(name, help=f"{description}\n\n\b\n{examples}")
     @click.argument("refs", nargs=-1, metavar="REF...", shell_complete=complete_ref)
-    @click.option("--filter", "job_filter", metavar="FILTER", help="In place of REFs: your jobs that match this.")
-    @click.option("-c", "--cluster", shell_complete=complete_cluster, help="With --filter, only on this cluster.")
+    @click.option(
+        "--filter", "job_filter", metavar="FILTER", help="Act on your jobs and tasks that match, after asking."
+    )
+    @click.option(
+        "-c",
+        "--cluster",
+        metavar="CLUSTER",
+        shell_complete=complete_cluster,
+        help="With --filter, look only at this cluster.",
+    )
     @yes_option
     @json_option
     def command(refs: tuple[str, ...], job_filter: str | None, cluster: str | None, yes: bool, as_json: bool) -> None:
@@ -39,18 +49,20 @@ def _action(name: str, help_text: str) -> click.Command:
     return command
 
 
-kill = _action("kill", "Kill jobs, arrays or tasks.")
-hold = _action("hold", "Keep waiting jobs from starting.")
-release = _action("release", "Let held jobs start.")
-clear = _action("clear", "Let jobs stuck in an error state try again.")
+kill = _action("kill", "Kill jobs, arrays or tasks, after asking.", "pending")
+hold = _action("hold", "Keep waiting jobs from starting.", "pending")
+release = _action("release", "Let held jobs start.\n\nIt also lets a job that is stuck in error try again.", "held")
+clear = _action("clear", "Let jobs that are stuck in error try again.", "error")
 
 
 @click.command()
 @refs_argument
-@click.option("--failed", is_flag=True, help="Only an array's failed tasks. The array then shows their new attempts.")
-@click.option("--cause", metavar="CAUSE", help="Only those that failed for this cause, such as out-of-memory.")
-@click.option("--filter", "job_filter", metavar="FILTER", help="Only the tasks that match this, such as param.lr=0.1.")
-@click.option("--downstream", is_flag=True, help="Also every job that follows it.")
+@click.option(
+    "--failed", is_flag=True, help="Restart only an array's failed tasks. The array then shows their new runs."
+)
+@click.option("--cause", metavar="CAUSE", help="Restart only what failed for this cause, like out-of-memory.")
+@click.option("--filter", "job_filter", metavar="FILTER", help="Restart only the tasks that match, like param.lr=0.1.")
+@click.option("--downstream", is_flag=True, help="Also restart every job that follows it.")
 @field_options((*RESTART_FIELDS, *RESIZE_FIELDS))
 @yes_option
 @json_option
@@ -65,10 +77,18 @@ def restart(
 ) -> None:
     """Run jobs again, and print the REF to follow.
 
-    The job gets its uploads and script as they are now, and those that changed are named. A running job starts over,
-    from its checkpoint if it has one. The size options apply to the new run.
+    The job gets your uploads and script as they are now, and qdeck names those that have changed. A running job starts
+    over, from its checkpoint if it has one. The size flags apply to the new run.
+
+    If nothing has changed, a running job is requeued under its own id, where the scheduler can do that. Otherwise qdeck
+    waits for the old job to leave the queue, and submits a new one. A job that qdeck didn't submit can be restarted if
+    it can be requeued, or if its script can still be read.
+
+    Jobs that still wait for the restarted job are submitted again, so that they wait for the new run.
 
     \b
+    Examples:
+      qdeck restart hpc:77
       qdeck restart hpc:77 --cause out-of-memory --memory 16G
       qdeck restart hpc:77_9-10
     """
@@ -99,10 +119,14 @@ def restart(
 @yes_option
 @json_option
 def resize(ref: str, yes: bool, as_json: bool, **flags: Any) -> None:
-    """Change a job's slots, nodes, memory or time.
+    """Change a job's slots, nodes, memory or time limit.
 
-    Most schedulers can do this only while the job waits; `restart` takes the same options. Resizing
-    shards restarts them, and prints the REF to follow.
+    Most schedulers can do this only while the job waits. For a running job, `qdeck restart` takes the same flags.
+    Resizing a job of shards restarts it, and prints the REF to follow.
+
+    \b
+    Example:
+      qdeck resize hpc:77 --memory 16G --time 4h
     """
     change = controlling.parse_change(typed(flags))
     session = open_session(yes=yes)
@@ -123,7 +147,11 @@ def resize(ref: str, yes: bool, as_json: bool, **flags: Any) -> None:
 def delete(refs: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Delete finished cloud jobs and their files.
 
-    Asks first, and names the files that were never fetched. The jobs stay in the history.
+    It asks first, and names the files that you never fetched. The jobs stay in the history.
+
+    \b
+    Example:
+      qdeck delete cloud:train
     """
     session = open_session(yes=yes)
     with ProgressBar() as progress:

@@ -17,13 +17,22 @@ from qdeck_tui.commands.output import ask_at_terminal, confirm, print_object, sa
 def daemon() -> None:
     """Start, stop or install the background daemon.
 
-    Any command that needs it starts it, so these are rarely needed.
+    You rarely need these, because any command that needs the daemon starts it.
+
+    \b
+    Example:
+      qdeck daemon status
     """
 
 
 @daemon.command()
 def start() -> None:
-    """Start it in the background, unless it runs."""
+    """Start the daemon in the background, unless it is running.
+
+    \b
+    Example:
+      qdeck daemon start
+    """
     pid = daemon_control.start_daemon(Session(ask_to_replace=ask_at_terminal))
     say(f"The daemon is running, pid {pid}.")
 
@@ -31,7 +40,14 @@ def start() -> None:
 @daemon.command()
 @yes_option
 def stop(yes: bool) -> None:
-    """Stop it. Jobs keep running; open shells close."""
+    """Stop the daemon.
+
+    Your jobs keep running, but open shells close.
+
+    \b
+    Example:
+      qdeck daemon stop
+    """
     was_running = daemon_control.stop_daemon(Session(confirm=None if yes else confirm))
     say("Stopped." if was_running else "The daemon is not running.")
 
@@ -40,7 +56,14 @@ def stop(yes: bool) -> None:
 @json_option
 @click.pass_context
 def status(context: click.Context, as_json: bool) -> None:
-    """Say whether it runs, and where its files are; exits with 1 if it doesn't."""
+    """Say whether the daemon is running, and where its files are.
+
+    It exits with 1 if the daemon is not running.
+
+    \b
+    Example:
+      qdeck daemon status
+    """
     found = daemon_control.daemon_status(Session())
     if as_json:
         print_object(found)
@@ -64,7 +87,12 @@ def _print_status(found: daemon_control.DaemonFields) -> None:
 
 @daemon.command()
 def run() -> None:
-    """Run it in the foreground, logging here too."""
+    """Run the daemon in the foreground, and show its log.
+
+    \b
+    Example:
+      qdeck daemon run
+    """
     argv = daemon_argv(Paths.current())
     os.execv(argv[0], argv)
 
@@ -72,7 +100,12 @@ def run() -> None:
 @daemon.command()
 @click.option("--print", "only_print", is_flag=True, help="Print the file instead of writing it.")
 def install(only_print: bool) -> None:
-    """Have it start at login, through systemd or launchd."""
+    """Have systemd or launchd start the daemon when you log in.
+
+    \b
+    Example:
+      qdeck daemon install
+    """
     from qdeck.service_files import service_file
 
     say(service_file(Paths.current()).text.rstrip("\n") if only_print else daemon_control.install_daemon(Session()))

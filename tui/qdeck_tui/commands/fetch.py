@@ -18,18 +18,26 @@ from qdeck_tui.commands.session import open_session
     "--to",
     "into",
     type=click.Path(path_type=Path),
-    help="The folder to copy into; by default CLUSTER-ID, or a run's own.",
+    help="The folder to copy into. The default is CLUSTER-ID, or the folder where `qdeck run` puts its results.",
 )
 @click.option("--all", "everything", is_flag=True, help="Also copy the inputs, and whatever else the folder holds.")
-@click.option("--overwrite", is_flag=True, help="Replace files here even if they exist nowhere else.")
+@click.option("--overwrite", is_flag=True, help="Replace files here, even if they are the only copy.")
 @json_option
 def fetch(
     ref: str, patterns: tuple[str, ...], into: Path | None, everything: bool, overwrite: bool, as_json: bool
 ) -> None:
     """Copy a job's results to this machine.
 
-    Copies the files that the job made or changed, or those of them that match, and prints the copies' paths. A file
-    here that you have edited, or that came from another job, is kept and named, and the exit status is then 1.
+    It copies the files that the job made or changed, and prints the paths of the copies. Give patterns to copy only
+    some of them.
+
+    It won't replace a file here that you have edited, or that came from another job. It names such files, and exits
+    with 1.
+
+    \b
+    Examples:
+      qdeck fetch hpc:77
+      qdeck fetch last '*.csv' --to results
     """
     session = open_session()
     job = fetching.job_to_fetch(session, ref)

@@ -30,9 +30,10 @@ _recursive_option = click.option("-r", "-R", "--recursive", is_flag=True, hidden
 @click.option("-l", "-a", "-la", "-lh", is_flag=True, hidden=True, expose_value=False)
 @json_option
 def ls(paths: tuple[str, ...], as_json: bool) -> None:
-    """List a folder on a cluster, or a job's.
+    """List a folder on a cluster.
 
     \b
+    Examples:
       qdeck ls hpc:projects
       qdeck ls last/out
     """
@@ -45,9 +46,13 @@ def ls(paths: tuple[str, ...], as_json: bool) -> None:
 @click.option("--timeout", metavar="TIME", default="60s", show_default=True, help="Stop measuring after this long.")
 @json_option
 def du(paths: tuple[str, ...], timeout: str, as_json: bool) -> int:
-    """Say what fills a folder on a cluster, largest first.
+    """Show what fills a folder on a cluster, largest first.
 
-    Exits with 3 if the time ran out before every folder in it was measured.
+    It exits with 3 if the time ran out before every folder was measured.
+
+    \b
+    Example:
+      qdeck du hpc:projects
     """
     session, seconds = open_session(), parse_duration(timeout)
     found = [each for path in paths for each in remote_files.ls(session, path, seconds)]
@@ -79,7 +84,11 @@ def _print_files(found: Sequence[FileFields], *, as_json: bool) -> None:
 def cat(paths: tuple[str, ...]) -> None:
     """Print files from a cluster.
 
-    A pipe or a file gets the very bytes. On a terminal, control characters are shown and not obeyed.
+    A pipe or a file gets the exact bytes. A terminal shows control characters as text.
+
+    \b
+    Example:
+      qdeck cat last/result.json
     """
     session = open_session()
     chunks = (chunk for path in paths for chunk in remote_files.cat(session, path))
@@ -91,15 +100,17 @@ def cat(paths: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar=f"{_PATH}... [DESTINATION]")
-@click.option("--overwrite", is_flag=True, help="Replace files here even if they exist nowhere else.")
+@click.option("--overwrite", is_flag=True, help="Replace files here, even if they are the only copy.")
 @_recursive_option
 @json_option
 def get(paths: tuple[str, ...], overwrite: bool, as_json: bool) -> None:
-    """Copy files and folders from a cluster, and print the copies' paths.
+    """Copy files and folders from a cluster.
 
-    A file here that differs, and that qdeck didn't copy, is kept and named, and the exit status is then 1.
+    It prints the paths of the copies. It won't replace a file here that differs, unless qdeck copied that file. It
+    names such files, and exits with 1.
 
     \b
+    Examples:
       qdeck get hpc:projects/results.csv
       qdeck get 'last/out/*.png' figures/
     """
@@ -114,15 +125,17 @@ def get(paths: tuple[str, ...], overwrite: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("to", metavar=_PATH)
-@click.option("--overwrite", is_flag=True, help="Replace files on the cluster even if they exist nowhere else.")
+@click.option("--overwrite", is_flag=True, help="Replace files on the cluster, even if they are the only copy.")
 @_recursive_option
 @json_option
 def put(sources: tuple[str, ...], to: str, overwrite: bool, as_json: bool) -> None:
-    """Copy files and folders to a cluster, and print the copies' paths.
+    """Copy files and folders to a cluster.
 
-    Only what differs is sent. A file that has changed on the cluster, or that a live job uses, is never replaced.
+    It sends only what differs, and prints the paths of the copies. It won't replace a file that has changed on the
+    cluster, or that a live job uses.
 
     \b
+    Example:
       qdeck put genomes/ hpc:data/
     """
     with ProgressBar() as progress:
@@ -136,7 +149,12 @@ def put(sources: tuple[str, ...], to: str, overwrite: bool, as_json: bool) -> No
 @_recursive_option
 @json_option
 def rm(paths: tuple[str, ...], yes: bool, as_json: bool) -> None:
-    """Remove files and folders from a cluster, after asking."""
+    """Remove files and folders from a cluster, after asking.
+
+    \b
+    Example:
+      qdeck rm hpc:data/old
+    """
     _print_paths(remote_files.rm(open_session(yes=yes), paths), as_json=as_json)
 
 
@@ -150,15 +168,21 @@ def _print_paths(paths: Sequence[str], *, as_json: bool) -> None:
 
 @click.command()
 @cluster_option
-@click.option("--older", metavar="TIME", help="Only what was last used longer ago than this, like 30d.")
-@click.option("--unfetched", is_flag=True, help="Even the folders of jobs whose results were never fetched.")
-@click.option("--dry-run", is_flag=True, help="Only list them.")
+@click.option("--older", metavar="TIME", help="Remove only what has not been used for this long, like 30d.")
+@click.option("--unfetched", is_flag=True, help="Also remove the folders of jobs that you never fetched.")
+@click.option("--dry-run", is_flag=True, help="List the folders, and remove nothing.")
 @yes_option
 @json_option
 def clean(cluster: str | None, older: str | None, unfetched: bool, dry_run: bool, yes: bool, as_json: bool) -> int:
-    """Remove qdeck's job folders, snapshots and environments, after asking.
+    """Remove the folders that qdeck made on a cluster.
 
-    It never touches what a live job uses, nor a folder that you gave as a workdir.
+    It lists qdeck's job folders, snapshots and environments, and asks before it removes them. It never touches what a
+    live job uses, or a folder that you gave as a workdir.
+
+    \b
+    Examples:
+      qdeck clean --dry-run
+      qdeck clean -c hpc --older 30d
     """
     session, cleaning = open_session(yes=yes), Cleaning(cluster, parse_duration(older) if older else None, unfetched)
     with ProgressBar() as progress:

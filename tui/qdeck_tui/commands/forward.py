@@ -13,14 +13,20 @@ from qdeck_tui.commands.session import open_session
 @click.command()
 @click.argument("ref", required=False, shell_complete=complete_ref)
 @click.argument("ports", required=False, metavar="[[LOCAL:]PORT]")
-@click.option("--stop", is_flag=True, help="Stop this forward, all of the job's, or with no REF all there are.")
+@click.option(
+    "--stop",
+    is_flag=True,
+    help="Stop the forward. Without a port, stop all of the job's forwards. Without a REF, stop every forward.",
+)
 @json_option
 def forward(ref: str | None, ports: str | None, stop: bool, as_json: bool) -> None:
-    """Make a port of a job's node reachable on this machine, or list the forwards.
+    """Make a job's port reachable on this machine.
 
-    It prints the address and returns. The daemon keeps the forward until the job ends, and through a lost link.
+    It prints the address and returns. The daemon keeps the forward until the job ends, and restores it after a lost
+    connection. Without a port, this command lists the forwards.
 
     \b
+    Examples:
       qdeck forward hpc:77 6006
       qdeck forward hpc:77 8000:6006
       qdeck forward hpc:77 --stop

@@ -8,38 +8,44 @@ from qdeck_store.errors import UsageError, suggestion
 from qdeck_tui.commands import open_dashboard
 
 # Each section of the help, with its commands and the modules that hold them.
-_SECTIONS = {
-    "Look": {
+SECTIONS = {
+    "Run jobs": {"run": "run", "submit": "submit", "wait": "wait", "where": "submit"},
+    "Look at jobs": {
         "jobs": "jobs",
         "show": "show",
         "logs": "logs",
-        "script": "show",
-        "diff": "run",
         "why": "show",
-        "results": "results",
         "top": "top",
         "usage": "usage",
-        "limits": "limits",
+        "results": "results",
+        "script": "show",
+        "diff": "run",
         "history": "history",
-        "slots": "capacity",
-        "pools": "capacity",
-        "scratch": "capacity",
-        "leftovers": "leftovers",
         "alerts": "alerts",
         "status": "clusters",
-        "refresh": "clusters",
     },
-    "Run": {"run": "run", "submit": "submit", "where": "submit", "wait": "wait"},
+    "Change jobs": {
+        **dict.fromkeys(("kill", "hold", "release", "clear", "restart", "resize"), "control"),
+        **dict.fromkeys(("move", "priority"), "operations"),
+        "delete": "control",
+    },
+    "Work with files": {
+        "fetch": "fetch",
+        **dict.fromkeys(("ls", "cat", "get", "put", "du", "rm", "clean"), "files"),
+        "leftovers": "leftovers",
+    },
     "Work on a node": {
         **dict.fromkeys(("shell", "attach", "exec", "ssh"), "shell"),
         "notebook": "notebook",
         "forward": "forward",
-        **dict.fromkeys(("ssh-config", "code"), "ssh_config"),
+        **dict.fromkeys(("code", "ssh-config"), "ssh_config"),
     },
-    "Files": {"fetch": "fetch", **dict.fromkeys(("ls", "cat", "get", "put", "du", "rm", "clean"), "files")},
-    "Change": {
-        **dict.fromkeys(("kill", "hold", "release", "clear", "restart", "resize", "delete"), "control"),
-        **dict.fromkeys(("move", "priority", "nodes"), "operations"),
+    "Look after clusters": {
+        **dict.fromkeys(("slots", "pools"), "capacity"),
+        "nodes": "operations",
+        "scratch": "capacity",
+        "limits": "limits",
+        "refresh": "clusters",
     },
     "Set up": {
         "clusters": "clusters",
@@ -48,11 +54,18 @@ _SECTIONS = {
         "doctor": "login",
         "daemon": "daemon",
         "completion": "completion",
-        "matlab-plugin": "matlab",
-        "snakemake-profile": "snakemake",
     },
+    "Connect other tools": {"matlab-plugin": "matlab", "snakemake-profile": "snakemake"},
 }
-_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+EXIT_STATUSES = {
+    0: "It was done.",
+    1: "It failed, or was refused.",
+    2: "The command or the config is wrong, or there is no such job or cluster.",
+    3: "It was sent, but the outcome is not known yet.",
+}
+# Short names are padded to this, so that the sections' summaries line up.
+_NAME_WIDTH = 10
+_MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
 # Other programs start these, so the help leaves them out.
 _HIDDEN = {"ssh-proxy": "ssh_config", "snakemake-job": "snakemake"}
 
@@ -82,23 +95,34 @@ class _Commands(click.Group):
             raise _PipeClosed from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in _SECTIONS.items():
+        for title, names in SECTIONS.items():
             commands = {name: self.get_command(ctx, name) for name in names}
             with formatter.section(title):
-                formatter.write_dl([(name, each.get_short_help_str(70)) for name, each in commands.items() if each])
+                formatter.write_dl(
+                    [(name.ljust(_NAME_WIDTH), each.get_short_help_str(70)) for name, each in commands.items() if each]
+                )
+        with formatter.section("Exit status"):
+            formatter.write_dl([(str(status), meaning) for status, meaning in EXIT_STATUSES.items()])
 
 
 @click.group(
     cls=_Commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="A REF is CLUSTER:ID, a bare id where only one cluster has it, `last`, or the name of a live job. "
-    "Exit status: 0 done, 1 failed, 2 bad usage or config, 3 outcome not yet known.",
+    epilog="`qdeck COMMAND --help` gives a command's flags and examples. A REF names a job, as in hpc:77. "
+    "`last` is your newest job, and a live job's name works too.",
 )
 @click.version_option(package_name="qdeck", prog_name="qdeck")
 @click.pass_context
 def qdeck(context: click.Context) -> None:
-    """One dashboard for all your compute clusters. With no command, opens it."""
+    """One dashboard for all your compute clusters. Run `qdeck` alone to open it.
+
+    \b
+    Examples:
+      qdeck clusters add hpc --host me@login.hpc.example.org
+      qdeck run -c hpc --time 1h -- python train.py
+      qdeck why last
+    """
     if context.invoked_subcommand is None:
         context.exit(open_dashboard())
 

@@ -21,8 +21,14 @@ _SHOWN_BY_DEFAULT = 50
 @click.command()
 @click.argument("words", nargs=-1, metavar="[FILTER]...")
 @cluster_option
-@click.option("--since", metavar="DURATION", help="Only jobs that ended this recently, like 12h or 7d.")
-@click.option("-n", "--limit", type=click.IntRange(0), help=f"At most this many; a table shows {_SHOWN_BY_DEFAULT}.")
+@click.option("--since", metavar="DURATION", help="List only jobs that ended this recently, like 12h or 7d.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"List at most this many. A table shows {_SHOWN_BY_DEFAULT} by default.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, safe to open in a spreadsheet.")
 @json_option
 def history(
@@ -30,7 +36,14 @@ def history(
 ) -> None:
     """Search the jobs that have ended, newest first.
 
-    FILTER is as in the dashboard: free text, and terms like state:failed or queue:gpu. Works offline.
+    FILTER is plain text, or terms like state:failed and queue:gpu. It works without a connection.
+
+    In CSV, a cell that starts like a formula gets a leading apostrophe, so that a spreadsheet won't run it.
+
+    \b
+    Examples:
+      qdeck history state:failed --since 7d
+      qdeck history train --csv
     """
     within = parse_duration(since) if since else None
     if limit is None and not (as_csv or as_json):

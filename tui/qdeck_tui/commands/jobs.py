@@ -22,14 +22,14 @@ HEADINGS = ("REF", "NAME", "USER", "STATE", "QUEUE", "SLOTS", "MEMORY", "ELAPSED
 @click.command()
 @click.argument("words", nargs=-1, metavar="[FILTER]...")
 @cluster_option
-@click.option("-a", "--all", "with_ended", is_flag=True, help="Ended jobs too.")
-@click.option("--tasks", is_flag=True, help="List each array's tasks in its place.")
+@click.option("-a", "--all", "with_ended", is_flag=True, help="List the ended jobs too.")
+@click.option("--tasks", is_flag=True, help="List the tasks of each array.")
 @click.option(
     "--state",
     "states",
     multiple=True,
     metavar="STATE",
-    help=f"Only jobs, and arrays with a task, in these states: {', '.join(STATE_WORDS)}.",
+    help=f"List only jobs in this state, and arrays that have a task in it: {', '.join(STATE_WORDS)}.",
 )
 @click.option("-u", "--user", metavar="USER", help="Ask the clusters for this user's jobs.")
 @click.option("-A", "--account", metavar="ACCOUNT", help="Ask the clusters for everyone's jobs in this account.")
@@ -44,10 +44,19 @@ def jobs(
     account: str | None,
     as_json: bool,
 ) -> None:
-    """List the jobs of every cluster.
+    """List your jobs on every cluster.
 
-    FILTER is as in the dashboard, like state:failed age<1d, and chooses among ended jobs too. It reads the store,
-    so it works offline. At a terminal, old data is polled first if the budget allows.
+    It lists the jobs that have not ended. With a FILTER, it searches the ended jobs too. A FILTER is plain text, or
+    terms like state:failed and queue:gpu.
+
+    It works without a connection, and says so if its data is old. Only --user and --account need the cluster, and qdeck
+    doesn't store the jobs that they list.
+
+    \b
+    Examples:
+      qdeck jobs
+      qdeck jobs state:failed 'age<1d'
+      qdeck jobs --account physics
     """
     session = open_session()
     found, clusters = listing.jobs(

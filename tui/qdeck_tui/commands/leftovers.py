@@ -12,14 +12,20 @@ from qdeck_tui.commands.session import open_session
 @click.command()
 @cluster_option
 @click.option("--remove", is_flag=True, help="Remove the folders that qdeck made, after asking.")
-@click.option("--results-too", is_flag=True, help="Even those that hold the only copy of a job's results.")
+@click.option("--results-too", is_flag=True, help="Also remove those that hold the only copy of results.")
 @yes_option
 @json_option
 @click.pass_context
 def leftovers(
     context: click.Context, cluster: str | None, remove: bool, results_too: bool, yes: bool, as_json: bool
 ) -> None:
-    """List what your finished jobs left on scratch."""
+    """List what your finished jobs left on scratch.
+
+    \b
+    Examples:
+      qdeck leftovers -c hpc
+      qdeck leftovers -c hpc --remove
+    """
     session = open_session(yes=yes)
     found = find_leftovers(session, cluster)
     if not as_json:

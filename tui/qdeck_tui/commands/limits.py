@@ -17,9 +17,14 @@ from qdeck_tui.commands.session import open_session
 @cluster_option
 @json_option
 def limits(cluster: str | None, as_json: bool) -> None:
-    """List your limits, with how much of each is used and by which jobs.
+    """List your limits, and how much of each you use.
 
-    It also lists your fair share, allocations and reservations, and coming maintenance.
+    It names the jobs that count towards each limit. It also lists your fair share, allocations and reservations, and
+    any coming maintenance.
+
+    \b
+    Example:
+      qdeck limits -c hpc
     """
     found = standing.limits(open_session(), cluster)
     if as_json:

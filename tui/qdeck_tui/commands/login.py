@@ -19,9 +19,14 @@ cluster_argument = click.argument("cluster", required=False, shell_complete=comp
 @click.command()
 @cluster_argument
 def login(cluster: str | None) -> None:
-    """Log in: answer a password, code or key prompt once.
+    """Log in to a cluster that asks for a password or code.
 
-    The connection then lives in the daemon. Run it again to replace a cloud account's keys.
+    You answer once, and the daemon then keeps the connection open. For a cloud account, run it again to replace the
+    stored keys.
+
+    \b
+    Example:
+      qdeck login hpc
     """
     say(cluster_setup.login(open_session(), cluster, ask))
 
@@ -32,7 +37,11 @@ def login(cluster: str | None) -> None:
 def logout(cluster: str | None, yes: bool) -> None:
     """Close a cluster's connection, or remove its stored keys.
 
-    Asks first only if it has nodes that are being billed.
+    It asks first if the cluster has nodes that are being billed.
+
+    \b
+    Example:
+      qdeck logout hpc
     """
     say(cluster_setup.logout(open_session(yes=yes), cluster))
 
@@ -43,9 +52,15 @@ def logout(cluster: str | None, yes: bool) -> None:
 @json_option
 @click.pass_context
 def doctor(context: click.Context, cluster: str | None, run_jobs: bool, as_json: bool) -> None:
-    """Check the store, login, commands, accounting and scratch.
+    """Check that qdeck can work with a cluster.
 
-    Each failure comes with its remedy. Exits with 1 if anything failed.
+    It checks the store, the login, the scheduler's commands, accounting and scratch. Each failure comes with its
+    remedy. It exits with 1 if any check failed.
+
+    \b
+    Examples:
+      qdeck doctor
+      qdeck doctor hpc --run-jobs
     """
     session = open_session()
     findings: list[checking.CheckFields] = []

@@ -16,16 +16,16 @@ from qdeck_tui.commands.session import open_session
 
 @click.command()
 @ref_argument
-@click.option("--stderr", is_flag=True, help="Its standard error instead of its output.")
+@click.option("--stderr", is_flag=True, help="Print its standard error instead of its output.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
-@click.option("-n", "--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines.")
+@click.option("-n", "--tail", type=click.IntRange(0), metavar="N", help="Print only the last N lines.")
 @click.option(
     "--grep",
     metavar="TEXT",
-    help="Only lines with this text, in any letter case. It searches all the tasks of an array.",
+    help="Print only lines with this text, in any letter case. In an array, search every task.",
 )
-@click.option("--raw", is_flag=True, help="The very bytes, control sequences and all.")
-@click.option("--attempt", type=int, metavar="N", help="Of a job that was retried: the log of attempt N, from 1.")
+@click.option("--raw", is_flag=True, help="Print the exact bytes, with any control sequences.")
+@click.option("--attempt", type=int, metavar="N", help="Print the log of a retried job's attempt N. The first is 1.")
 @json_option
 def logs(
     ref: str,
@@ -37,10 +37,16 @@ def logs(
     raw: bool,
     as_json: bool,
 ) -> None:
-    """Print what a job or task has written.
+    """Print a job's output.
 
-    Progress bars look as they would in a terminal. Colours are kept on a terminal, and no other control
-    sequence gets through. With --json, prints one object for each line.
+    Progress bars look as they would in a terminal. A terminal keeps the colours, but gets no other control sequence.
+    With --json, each line is one object.
+
+    \b
+    Examples:
+      qdeck logs last --follow
+      qdeck logs hpc:77_3 --stderr -n 50
+      qdeck logs hpc:77 --grep error
     """
     if raw and (grep or as_json):
         raise UsageError("--raw can't be combined with --grep or --json.")

@@ -14,8 +14,13 @@ from qdeck_tui.commands.output import say
 def matlab_plugin(folder: Path, answer: bool) -> None:
     """Write a plugin folder for MATLAB Parallel Server.
 
-    Make DIR the PluginScriptsLocation of a generic cluster profile, and MATLAB's jobs go through qdeck. Run it
-    again after moving or upgrading qdeck. It replaces only files that it wrote and that nobody has changed.
+    Make DIR the PluginScriptsLocation of a generic cluster profile. MATLAB's jobs then go through qdeck.
+
+    Run this again after you move or upgrade qdeck. It replaces only files that it wrote and that nobody has changed.
+
+    \b
+    Example:
+      qdeck matlab-plugin ~/qdeck-matlab
     """
     if answer:
         from qdeck_tui.matlab.requests import answer_request

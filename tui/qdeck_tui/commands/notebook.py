@@ -21,17 +21,20 @@ class _NotebookCommand(TakesCommand):
 
 
 @click.command(cls=_NotebookCommand)
-@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@click.option("--no-browser", is_flag=True, help="Print the address, and open no browser.")
 @submit_options
 def notebook(
     cluster: str | None, dry_run: bool, no_browser: bool, words: tuple[str, ...], as_json: bool, **flags: Any
 ) -> None:
-    """Start JupyterLab in a job, with this project, and open it in the browser.
+    """Start JupyterLab in a job, and open it in the browser.
 
-    Running it again reconnects, and so does giving the job's REF. `qdeck kill` ends it.
+    The job gets the project that you are in. To reconnect, run the same command again or give the job's REF. `qdeck
+    kill` ends it.
 
     \b
+    Examples:
       qdeck notebook -c hpc --gpus 1 --time 4h --venv auto
+      qdeck notebook hpc:77
     """
     session = open_session(yes=True)
     if len(words) > 1 or (words and (dry_run or typed(flags))):

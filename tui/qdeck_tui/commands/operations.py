@@ -41,10 +41,9 @@ class _Operations(click.Group):
         @click.argument("words", nargs=-1, type=click.UNPROCESSED)
         def dispatch(words: tuple[str, ...]) -> None:
             wants_help = not {"-h", "--help"}.isdisjoint(words)
-            operation = self._find(
-                cmd_name, words, declared, Operation(cmd_name, self.target, title) if wants_help else None
-            )
-            command = _command(operation)
+            blank = Operation(cmd_name, self.target, title) if wants_help else None
+            operation = self._find(cmd_name, words, declared, blank)
+            command = operation_command(operation, is_declared=operation is not blank)
             with command.make_context(cmd_name, list(words), parent=ctx) as inner:
                 command.invoke(inner)
 
@@ -80,8 +79,13 @@ class _NodeOperations(_Operations):
     always_listed = {"reboot": "Reboot a node.", "remove": "Remove a node from its pool."}
 
 
-def _command(operation: Operation) -> click.Command:
-    @click.command(operation.name, help=operation.title)
+def operation_command(operation: Operation, *, is_declared: bool = True) -> click.Command:
+    subject = "work" if operation.target is TargetKind.POOL else "NODE"
+    example = f"qdeck {operation.target}s {operation.name} cloud:{subject} {operation.example}".strip()
+    more = operation.help if is_declared else "Its other flags are listed here once you have added a cloud cluster."
+    paragraphs = (f"{operation.title.removesuffix('.')}.", more, f"\b\nExample:\n  {example}")
+
+    @click.command(operation.name, help="\n\n".join(filter(None, paragraphs)))
     @click.argument("ref", metavar=f"CLUSTER:{operation.target.upper()}")
     @click.option(
         "-f", "--file", "settings_file", type=click.Path(path_type=Path), help="A TOML file of these settings."
@@ -100,7 +104,12 @@ def _command(operation: Operation) -> click.Command:
 
 @click.group(cls=_NodeOperations)
 def nodes() -> None:
-    """Reboot or remove a cloud pool's node."""
+    """Reboot or remove a node of a cloud pool.
+
+    \b
+    Example:
+      qdeck nodes reboot cloud:NODE
+    """
 
 
 @click.command()
@@ -108,16 +117,31 @@ def nodes() -> None:
 @click.option("--queue", required=True, help="The queue to move it to.")
 @yes_option
 def move(ref: str, queue: str, yes: bool) -> None:
-    """Move a job to another queue, where the scheduler can."""
+    """Move a waiting job to another queue.
+
+    This works where the scheduler has queues.
+
+    \b
+    Example:
+      qdeck move hpc:77 --queue short
+    """
     _on_job(ref, "move", yes=yes, queue=queue)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @ref_argument
 @click.argument("value", required=False, metavar="PRIORITY")
-@click.option("--priority", "flag", metavar="N", help="The new priority, as an option.")
+@click.option("--priority", "flag", metavar="N", help="Another way to give the priority.")
 def priority(ref: str, value: str | None, flag: str | None) -> None:
-    """Change a job's priority, where the scheduler can."""
+    """Change a job's priority.
+
+    Each scheduler has its own scale, which its page in the manual gives. Some let you only lower a priority, with a
+    negative number.
+
+    \b
+    Example:
+      qdeck priority hpc:77 -100
+    """
     _on_job(ref, "priority", priority=value or flag)
 
 

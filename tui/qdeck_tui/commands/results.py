@@ -19,15 +19,21 @@ from qdeck_tui.commands.session import open_session
 @click.option(
     "--file",
     metavar="PATH",
-    help="The JSON file, from where a task starts. {task} stands for its number, and {NAME} for a parameter.",
+    help="The JSON file, relative to where a task starts. {task} stands for its number, and {NAME} for a parameter.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, safe to open in a spreadsheet.")
 @json_option
 def results(ref: str, file: str | None, as_csv: bool, as_json: bool) -> None:
-    """Tabulate a sweep's parameters and results.
+    """Show a table of a sweep's parameters and results.
 
-    Each task gets a row with its parameters, state, time and memory, and the values in its result.json, or else in
-    the only JSON file that it wrote. The files are read on the cluster, so nothing has to be fetched first.
+    Each task gets a row with its parameters, state, time and memory. The row also has the values in the task's
+    result.json, or else in the only JSON file that it wrote. The files are read on the cluster, so you need not fetch
+    them first.
+
+    \b
+    Examples:
+      qdeck results hpc:77
+      qdeck results hpc:77 --file 'out/{task}.json' --csv
     """
     if as_csv and as_json:
         raise UsageError("Give --csv or --json, not both.")

@@ -28,12 +28,15 @@ _INTERRUPTED = 130
 @click.option("-d", "--detach", is_flag=True, help="Print the REF and return. The results come when the job ends.")
 @submit_options
 def run(cluster: str | None, dry_run: bool, detach: bool, words: tuple[str, ...], as_json: bool, **flags: Any) -> int:
-    """Run this project on a cluster, show its output, and bring the results back.
+    """Run your project on a cluster, and bring back the results.
 
-    The project is the nearest folder with a qdeck.toml or a .git. The job gets a frozen snapshot of it, and its new
-    files arrive in runs/CLUSTER-ID. Exits with the job's status. Ctrl-C asks whether to detach or to kill it.
+    The project is the nearest folder with a qdeck.toml or a .git. The job runs in a frozen copy of it. You see the
+    job's output as it comes, and its new files arrive in runs/CLUSTER-ID.
+
+    The command exits with the job's status. Ctrl-C asks whether to leave the job running or to kill it.
 
     \b
+    Examples:
       qdeck run -c hpc --gpus 1 --time 2h -- python train.py --lr 0.01
       qdeck run -c hpc --detach job.sbatch
     """
@@ -101,7 +104,15 @@ def _short(path: str) -> str:
 @click.argument("other", required=False, metavar="[REF]", shell_complete=complete_ref)
 @json_option
 def diff(ref: str, other: str | None, as_json: bool) -> None:
-    """Compare the code that a job ran with another job's, or with your files now."""
+    """Show how your code differs from the code that a job ran.
+
+    Give a second REF to compare two jobs.
+
+    \b
+    Examples:
+      qdeck diff hpc:77
+      qdeck diff hpc:77 hpc:78
+    """
     from qdeck.fetching import job_to_fetch
 
     session = open_session()

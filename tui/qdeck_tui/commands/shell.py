@@ -22,13 +22,22 @@ from qdeck_tui.commands.session import open_session
     "-c", "--cluster", metavar="CLUSTER", shell_complete=complete_cluster, help="Where to start a new interactive job."
 )
 @field_options(SHELL_FIELDS)
-@click.option("--node", help="A cloud pool's node to log in to instead.")
+@click.option("--node", help="Log in to this node of a cloud pool instead.")
 @click.option("--keep", is_flag=True, help="Keep the new shell when the terminal closes; `qdeck attach` returns to it.")
 def shell(ref: str | None, cluster: str | None, node: str | None, keep: bool, **flags: Any) -> int:
-    """Open a shell: a new interactive job, or where REF runs.
+    """Open a shell in a new job, or in a running one.
 
-    A new job waits for its slots, and says why, until Ctrl-C. It uses the daemon's connection, so there is no second
-    login. Exits with the shell's status, at the latest when piped input ends.
+    A new shell waits for its slots, and says why it waits. Ctrl-C withdraws the request. A request that no node could
+    ever meet is refused. Keys that you type meanwhile are sent once the shell starts.
+
+    The shell ends with your terminal, unless you give --keep. Piped input is run line by line, and the shell then
+    exits. The command exits with the shell's status, which is never 0 if the shell was killed.
+
+    \b
+    Examples:
+      qdeck shell -c hpc --gpus a100:1 --time 2h
+      qdeck shell hpc:77
+      echo nvidia-smi | qdeck shell -c hpc --gpus 1
     """
     values = typed(flags)
     if (ref or node) and (values or (ref and node)):
@@ -52,9 +61,15 @@ def shell(ref: str | None, cluster: str | None, node: str | None, keep: bool, **
 @click.command()
 @click.argument("ref", required=False, shell_complete=complete_ref)
 def attach(ref: str | None) -> int:
-    """Return to a shell that `shell --keep` started, with its scrollback.
+    """Return to a shell that you started with --keep.
 
-    REF may be left out if you have only one. In any other running job, it opens a new shell.
+    The shell still has its scrollback. You can leave out REF if you have only one such shell. In any other running job,
+    this opens a new shell.
+
+    \b
+    Examples:
+      qdeck attach
+      qdeck attach hpc:77
     """
     from qdeck import kept_shells
 
@@ -76,11 +91,13 @@ def _attach(session: Session, job: Job) -> int:
 @ref_argument
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def exec(ref: str, command: tuple[str, ...]) -> int:
-    """Run a command inside a running job, with its GPUs, variables and folder.
+    """Run a command inside a running job.
 
-    Input, output and the exit status are passed through. A command of one word is a line for your shell.
+    The command has the job's GPUs, variables and folder. Its input, output and exit status are passed through. Several
+    words reach the program exactly as they are, and a single word is a line for your shell.
 
     \b
+    Examples:
       qdeck exec hpc:77 -- nvidia-smi
       qdeck exec last -- 'ls -l *.ckpt'
     """
@@ -92,11 +109,13 @@ def exec(ref: str, command: tuple[str, ...]) -> int:
 @click.argument("cluster", required=False, shell_complete=complete_cluster)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def ssh(cluster: str | None, command: tuple[str, ...]) -> int:
-    """Open a shell on a cluster's login node, or run a command there.
+    """Open a shell or run a command on a login node.
 
-    It uses the daemon's connection, so there is no second login. A command of one word is a line for your shell.
+    It uses the daemon's connection, so you don't log in again. Several words reach the program exactly as they are, and
+    a single word is a line for your shell.
 
     \b
+    Examples:
       qdeck ssh hpc
       qdeck ssh hpc -- 'module avail 2>&1 | grep -i cuda'
     """

@@ -27,7 +27,14 @@ from qdeck_tui.commands.session import open_session
 @ref_argument
 @json_option
 def show(ref: str, as_json: bool) -> None:
-    """Print one job in full, with its changes of state."""
+    """Print all that is known about one job.
+
+    This includes its command, its folder and its changes of state.
+
+    \b
+    Example:
+      qdeck show hpc:77
+    """
     session = open_session()
     job = in_full(session, find_job(session, ref))
     clusters, changes = session.clusters(), session.reader.state_changes(job.uid)
@@ -103,7 +110,14 @@ def _print_facts(facts: Iterable[tuple[str, object]]) -> None:
 @ref_argument
 @json_option
 def script(ref: str, as_json: bool) -> None:
-    """Print what a job runs: its script as submitted, or its command."""
+    """Print the script or command that a job runs.
+
+    A script is printed as it was submitted. For a job that qdeck didn't submit, it asks the scheduler.
+
+    \b
+    Example:
+      qdeck script hpc:77
+    """
     session = open_session()
     found = scripts.script(session, find_job(session, ref))
     if as_json:
@@ -116,6 +130,13 @@ def script(ref: str, as_json: bool) -> None:
 @ref_argument
 @json_option
 def why(ref: str, as_json: bool) -> None:
-    """Say in plain words why a job waits, or why it failed, and give its warnings."""
+    """Say why a job is waiting, or why it failed.
+
+    It also gives the job's warnings, and says what you can do.
+
+    \b
+    Example:
+      qdeck why last
+    """
     session = open_session()
     print_answer(explaining.why(session, find_job(session, ref)), as_json=as_json)

@@ -17,8 +17,14 @@ from qdeck_tui.commands.session import open_session
 def snakemake_profile(folder: Path | None, cluster: str | None) -> None:
     """Write a profile for Snakemake, and print its path.
 
-    With `snakemake --profile DIR`, a workflow's jobs go through qdeck. Without DIR, the profile is written beside
-    qdeck's config. Run it again after moving qdeck. It keeps a config.yaml that you have edited.
+    With `snakemake --profile DIR`, a workflow's jobs then go through qdeck. If you leave out DIR, the profile goes
+    beside qdeck's config file.
+
+    Run this again after you move qdeck. It keeps a config.yaml that you have edited.
+
+    \b
+    Example:
+      qdeck snakemake-profile -c hpc profile
     """
     from qdeck.snakemake.profiles import write_profile
 

@@ -14,11 +14,14 @@ from qdeck_tui.commands.session import open_session
 @click.option("--install", is_flag=True, help="Have ~/.ssh/config include it, after asking.")
 @yes_option
 def ssh_config(install: bool, yes: bool) -> None:
-    """Print a block for ~/.ssh/config, with which ssh, scp and rsync reach jobs.
+    """Let ssh, scp and rsync reach your jobs.
+
+    It prints a block for ~/.ssh/config. With that block, `ssh 77.hpc.qdeck` opens a shell inside the job hpc:77. The
+    host hpc.qdeck is the login node, as in `rsync -a data hpc.qdeck:`. Neither asks you to log in again.
 
     \b
-      ssh 77.hpc.qdeck          inside the job hpc:77
-      rsync -a data hpc.qdeck:  to the login node, with no second login
+    Example:
+      qdeck ssh-config --install
     """
     session = open_session(yes=yes)
     if not install:
@@ -41,7 +44,15 @@ def ssh_proxy(host: str) -> int:
 @ref_argument
 @yes_option
 def code(ref: str, yes: bool) -> None:
-    """Open VS Code inside a job, or on the login node if REF is a cluster's name."""
+    """Open VS Code inside a job.
+
+    Give a cluster's name in place of REF to open it on the login node.
+
+    \b
+    Examples:
+      qdeck code hpc:77
+      qdeck code hpc
+    """
     session = open_session(yes=yes)
     job = None if ref in session.clusters() else find_job(session, ref)
     warn(f"VS Code is connecting to {ssh_access.open_in_code(session, job, job.cluster if job else ref)}.")

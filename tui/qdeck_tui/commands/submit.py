@@ -14,7 +14,7 @@ from qdeck.session import Session
 from qdeck_store.answers import Fit
 from qdeck_store.errors import UsageError
 from qdeck_store.forms import normal_key
-from qdeck_store.jobfile.building import JOB_FIELDS, STAGING_FIELDS, JobFile, read_job_file, remote_file
+from qdeck_store.jobfile.building import JOB_SECTIONS, STAGING_FIELDS, JobFile, read_job_file, remote_file
 from qdeck_store.spec import JobSpec
 from qdeck_tui.commands.completion import complete_cluster
 from qdeck_tui.commands.field_options import field_options, typed
@@ -24,8 +24,12 @@ from qdeck_tui.commands.session import open_session
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FLAG_FIELDS = (*(each for each in JOB_FIELDS if each.name not in ("command", "native", "scratch")), *STAGING_FIELDS)
+FLAG_SECTIONS = {
+    title: [each for each in fields if each.name not in ("command", "native", "scratch")]
+    for title, fields in (JOB_SECTIONS | {"Scratch and checkpoints": STAGING_FIELDS}).items()
+}
 _AFTER_DASHES = "qdeck.after_dashes"
+_WIDEST_FLAG = 22
 
 
 class TakesCommand(click.Command):
@@ -39,10 +43,18 @@ class TakesCommand(click.Command):
         except click.NoSuchOption as error:
             raise click.UsageError(f"{error.format_message()} Put `--` before the job's own options.", ctx) from None
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        rows = {each.name: row for each in options if (row := each.get_help_record(ctx))}
+        sections = {title: [rows.pop(each.name) for each in fields] for title, fields in FLAG_SECTIONS.items()}
+        for title, section in {"Options": list(rows.values()), **sections}.items():
+            with formatter.section(title):
+                formatter.write_dl(section, col_max=_WIDEST_FLAG)
+
 
 def _job_options(function: F) -> F:
     function = click.argument("words", nargs=-1, metavar="(FILE [ARGS]... | -- COMMAND...)")(json_option(function))
-    return field_options(_FLAG_FIELDS)(function)
+    return field_options(field for fields in FLAG_SECTIONS.values() for field in fields)(function)
 
 
 def submit_options(function: F) -> F:
@@ -52,7 +64,7 @@ def submit_options(function: F) -> F:
         "--cluster",
         metavar="CLUSTER",
         shell_complete=complete_cluster,
-        help="Where to run it; needed if there are several. `auto` takes the queue that `where` ranks first.",
+        help="The cluster to run it on. With `auto`, it goes to the queue that `qdeck where` ranks first.",
     )
     return cluster(dry_run(_job_options(function)))
 
@@ -60,14 +72,20 @@ def submit_options(function: F) -> F:
 @click.command(cls=TakesCommand)
 @submit_options
 def submit(cluster: str | None, dry_run: bool, words: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Submit a job, and print its REF; a line for each, if the file makes several.
+    """Submit a job, and print its REF.
 
-    FILE is a TOML job file, or a file of the scheduler's own kind, whose directives are honoured. Flags
-    override both. A script takes ARGS; put `--` before any that start with a dash. CLUSTER:PATH names a script
-    on the cluster, which runs from its own folder.
+    Give a FILE, or a command after `--`. FILE is a TOML job file, or a script written for the scheduler, whose
+    directives are honoured. Flags override what the file says. A file that makes several jobs prints a REF for each.
+
+    A script's ARGS follow its name. Put `--` before any that start with a dash. CLUSTER:PATH names a script on the
+    cluster, which runs from its own folder.
+
+    If the command exits with 3, the job may have arrived, so don't submit it again. The daemon keeps looking for it,
+    and `qdeck jobs` says how the search went.
 
     \b
-      qdeck submit -c hpc --slots 4 --memory 8G --time 2h -- ./simulate --steps 1000
+    Examples:
+      qdeck submit -c hpc --slots 4 --time 2h -- ./simulate --steps 1000
       qdeck submit -c hpc --array 1-50 job.toml
       qdeck submit -c hpc --gpus a100:2 job.sh a b -- --epochs 3
       qdeck submit hpc:proj/run.sbatch a b
@@ -116,10 +134,16 @@ def print_refs(session: Session, submitted: submitting.Submitted, *, as_json: bo
 @_job_options
 @click.pass_context
 def where(context: click.Context, /, cluster: str | None, words: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Rank every queue for a job: fits now, would wait, or never.
+    """Show which queues could run a job, and how soon.
 
-    Takes what `submit` takes, but needs no command. It goes by the free nodes, by your limits, and by the
-    scheduler's own estimate. It exits with 1 if no queue could ever run the job.
+    It takes what `qdeck submit` takes, but needs no command. For each queue, it says whether the job fits now, would
+    wait, or could never run. It goes by the free nodes, your limits and the scheduler's own estimate. It exits with 1
+    if no queue could ever run the job.
+
+    \b
+    Examples:
+      qdeck where --gpus 1 --memory 32G --time 8h
+      qdeck where job.sbatch
     """
     ranking = submitting.where(open_session(), read_job(words, flags, needs_program=False), cluster)
     if as_json:

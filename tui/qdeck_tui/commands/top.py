@@ -17,12 +17,16 @@ from qdeck_tui.dashboard.jobs.activity import draw_watch
 
 @click.command()
 @ref_argument
-@click.option("--once", is_flag=True, help="Print one sample and return, as in a pipe.")
+@click.option("--once", is_flag=True, help="Print one sample and return. A pipe gets this too.")
 @json_option
 def top(ref: str, once: bool, as_json: bool) -> None:
-    """Show the CPU, memory and GPUs that a running job uses now, on each of its nodes.
+    """Watch a running job's CPU, memory and GPUs.
 
-    At a terminal it goes on until the job ends or you press Ctrl-C.
+    It shows each of the job's nodes. At a terminal, it goes on until the job ends or you press Ctrl-C.
+
+    \b
+    Example:
+      qdeck top hpc:77
     """
     session = open_session()
     job = find_job(session, ref)

@@ -14,14 +14,19 @@ from qdeck_tui.commands.session import open_session
 
 @click.command()
 @click.argument("ref", required=False, shell_complete=complete_ref)
-@click.option("--since", metavar="DURATION", help="Add up all your jobs of this long a time. The default is 30d.")
+@click.option("--since", metavar="DURATION", help="Add up your jobs over this long a time. The default is 30d.")
 @cluster_option
 @json_option
 def usage(ref: str | None, since: str | None, cluster: str | None, as_json: bool) -> None:
-    """Compare what a job used with what it asked for, or add up all your jobs.
+    """Compare what a job used with what it asked for.
 
-    Without a REF, it sums core-hours and GPU-hours by cluster, account and job name. WASTED is the core-hours that
-    were held without computing, and FAILED is those of jobs that failed.
+    Without a REF, it adds up your core-hours and GPU-hours by cluster, account and job name. WASTED counts the
+    core-hours that were held without computing. FAILED counts those of jobs that failed.
+
+    \b
+    Examples:
+      qdeck usage hpc:77
+      qdeck usage --since 7d
     """
     if ref is not None and (since or cluster):
         raise UsageError("Give either a REF, or --since and --cluster to add up many jobs.")

@@ -26,8 +26,13 @@ _ALL_SUCCEEDED, _SOME_FAILED, _NOT_KNOWN = 0, 1, 3
 def wait(context: click.Context, refs: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
     """Wait for jobs to end.
 
-    Exits with 0 if all succeeded, 1 if any failed or was cancelled, and otherwise 3: the time ran out, or an
-    outcome will never be known. It waits through outages.
+    It exits with 0 if they all succeeded, and with 1 if any failed or was cancelled. It exits with 3 if the time ran
+    out, or if an outcome will never be known. It keeps waiting through outages.
+
+    \b
+    Examples:
+      qdeck wait hpc:77 hpc:78 --timeout 2h
+      qdeck wait last && qdeck fetch last
     """
     seconds = parse_duration(timeout) if timeout else None
     session = open_session()
