@@ -100,6 +100,8 @@ class Job(_PositionalFields, frozen=True, kw_only=True, gc=False):
     may_get_tasks: bool | None = None
     # The ids of the jobs that it waits or waited for, where the scheduler tells.
     after: tuple[str, ...] | None = None
+    # Set on a row that stands for this many tasks of an array, which are all alike. See `qdeck_store.ranges`.
+    task_count: int | None = None
 
     # The daemon fills in the rest.
     uid: int = 0
@@ -147,7 +149,7 @@ class Job(_PositionalFields, frozen=True, kw_only=True, gc=False):
     @property
     def keeps_record(self) -> bool:
         """Whether it is one of qdeck's jobs, whose scripts leave a record."""
-        return bool(self.tag) and not self.is_stand_in
+        return bool(self.tag) and not (self.is_stand_in or self.task_count)
 
     @property
     def is_stand_in(self) -> bool:

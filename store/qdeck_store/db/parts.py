@@ -46,7 +46,7 @@ def arrays_with_tasks_in(reader: Reader, job: Job, states: Collection[State]) ->
 def count_queued(reader: Reader, head: Job) -> dict[int, int]:
     """By the uid of the scheduler's array, how many of its tasks are still in the queue."""
     query = (
-        "SELECT coalesce(part_uid, parent_uid), count(*) FROM jobs WHERE (parent_uid = ?1 OR head_uid = ?1)"
+        f"SELECT coalesce(part_uid, parent_uid), {rows.TASK_TOTAL} FROM jobs WHERE (parent_uid = ?1 OR head_uid = ?1)"
         f" AND tasks IS NULL AND {rows.IN_SCHEDULER} AND {_LIVE} AND left_at IS NULL GROUP BY 1"
     )
     return dict(reader.db.execute(query, (head.uid,)).fetchall())

@@ -20,6 +20,8 @@ SCRATCH_COLUMNS = ", ".join(Scratch._fields)
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 # A task's place in its array.
 TASK_NUMBER = "coalesce(task_number, CAST(task_id AS INTEGER), 0)"
+# How many tasks a group of rows stands for.
+TASK_TOTAL = "sum(coalesce(task_count, 1))"
 
 # Leaves out stand-ins, which may have the same ids as the scheduler's own jobs.
 IN_SCHEDULER = "is_owed IS NULL"

@@ -280,6 +280,11 @@ MIGRATIONS = (
         DELETE FROM waits WHERE tag = old.tag;
     END;
     """,
+    """
+    -- Set on a row that stands for a range of an array's tasks: how many they are.
+    ALTER TABLE jobs ADD COLUMN task_count INTEGER;
+    CREATE INDEX jobs_ranges ON jobs (parent_id, cluster) WHERE task_count IS NOT NULL;
+    """,
 )
 VERSION = len(MIGRATIONS)
 

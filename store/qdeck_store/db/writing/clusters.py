@@ -76,7 +76,7 @@ async def retire(db: Transaction, name: str) -> None:
     )
     await db.run(
         "UPDATE jobs SET tasks = (SELECT json_group_object(state, size) FROM ("
-        " SELECT state, count(*) AS size FROM jobs AS task WHERE task.parent_uid = jobs.uid GROUP BY state))"
+        f" SELECT state, {rows.TASK_TOTAL} AS size FROM jobs AS task WHERE task.parent_uid = jobs.uid GROUP BY state))"
         f" WHERE {unended} AND tasks NOT NULL",
         name,
     )

@@ -133,7 +133,7 @@ async def save(db: Transaction, jobs: Sequence[Job], changes: Sequence[StateChan
 
 async def task_groups(db: Transaction, parent_uids: Collection[int]) -> dict[int, dict[State, TaskGroup]]:
     first_uid = f"coalesce(min(iif(task_id = '{MANAGER}', uid, NULL)), min(uid))"
-    sums = f"{first_uid}, count(*), min(started_at), max(ended_at) FROM jobs"
+    sums = f"{first_uid}, {rows.TASK_TOTAL}, min(started_at), max(ended_at) FROM jobs"
     found = await db.run(
         f"SELECT parent_uid, {sums} WHERE parent_uid {IN_LIST} GROUP BY parent_uid, state"
         f" UNION ALL SELECT part_uid, {sums} WHERE part_uid {IN_LIST} AND head_uid IS NOT part_uid"
@@ -164,7 +164,7 @@ async def note_peak_memory(db: Transaction, job: Job, peak: int) -> None:
 async def waiting_demand(db: Transaction, cluster: str) -> list[tuple[str | None, int, int]]:
     """Queues as jobs name them, with how many jobs and tasks are pending, and their slots. A queue may repeat."""
     return await db.run(
-        "SELECT queue, sum(n), sum(n * coalesce(slots, 1)) FROM ("
+        "SELECT queue, sum(n), CAST(total(n * coalesce(slots, 1)) AS INTEGER) FROM ("
         " SELECT state, queue, slots,"
         " iif(tasks IS NULL, 1, iif(head_uid IS NULL, json_extract(tasks, '$.pending'), 0)) AS n FROM jobs"
         f" WHERE {rows.ON_BOARD} AND cluster = ? AND state IN ('running', 'error', 'pending')"

@@ -46,7 +46,7 @@ def mend_arrays(db: sqlite3.Connection) -> set[int]:
     """Give all tasks an array, and all arrays tasks. Gives the uids of the arrays that were made from their tasks."""
     counts: dict[int, dict[str, int]] = defaultdict(dict)
     for uid, state, number in db.execute(
-        "SELECT parent_uid, state, count(*) FROM jobs WHERE parent_uid != 0 GROUP BY parent_uid, state"
+        f"SELECT parent_uid, state, {rows.TASK_TOTAL} FROM jobs WHERE parent_uid != 0 GROUP BY parent_uid, state"
     ):
         counts[uid][state] = number
     made = set()
