@@ -29,13 +29,19 @@ class Top(Struct, frozen=True, kw_only=True):
     """One sample of a whole job. CPU is in cores, memory in bytes, and a GPU's utilization in percent."""
 
     ref: str
+    """The job's REF."""
     at: str | None
+    """When the sample was taken."""
     cpu: float
+    """How many cores it keeps busy."""
     memory: int
+    """The memory that it uses."""
     gpus: list[GpuUse]
+    """Each GPU, with its utilization in percent."""
     nodes: list[NodeUse]
-    # Sentences on what is missing from it.
+    """The same figures for each node, with its busiest processes."""
     notes: list[str]
+    """Sentences on what is missing from the sample."""
 
 
 def top(session: Session, job: Job) -> Top:

@@ -10,22 +10,39 @@ from qdeck_store.text.units import plural
 
 class DaemonFields(Struct, frozen=True, kw_only=True):
     running: bool
+    """Whether the daemon is running."""
     pid: int | None = None
+    """Its process id."""
     version: str | None = None
+    """Its version of qdeck."""
     build: dict[str, str | float] | None = None
+    """The installation that it runs from."""
     protocol: int | None = None
+    """The version of the protocol that it speaks."""
     started_at: str | None = None
+    """When it started."""
     clusters: list[str] | None = None
+    """The clusters that it watches."""
     shells: int | None = None
+    """How many shells are open."""
     actions: int | None = None
+    """How many actions are under way."""
     connected_jobs: int | None = None
+    """How many jobs it has a connection to."""
     logins: list[str] | None = None
+    """The clusters to which you would have to log in again if it stopped."""
     first_daemon_host: str | None = None
+    """The login node of another daemon that shares this home and sends the alerts."""
     config_error: str | None = None
+    """Why the config file can't be used."""
     config: str
+    """The path of the config file."""
     store: str
+    """The path of the store."""
     socket: str
+    """The path of the socket."""
     log: str
+    """The path of the log."""
 
 
 def daemon_status(session: Session) -> DaemonFields:

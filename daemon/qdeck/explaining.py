@@ -205,21 +205,31 @@ class Why(Struct, frozen=True, kw_only=True):
     """As text, it is what `qdeck why` prints."""
 
     ref: str
+    """The job's REF."""
     state: State
+    """Its state."""
     summary: str
+    """The answer, in plain words."""
     details: list[str]
+    """Further lines, such as the scheduler's own messages."""
     expected_start: str | None
+    """When a waiting job is expected to start."""
     impossible: bool
+    """Whether no node could ever run it."""
     cause: str | None
+    """Why it failed."""
     failures: list[FailureGroup]
+    """An array's failed tasks, grouped by how they failed."""
     stderr: str | None
+    """The end of its standard error."""
     warnings: list[str]
-    # Whether `restart --failed` would run its failed tasks again.
+    """The job's warnings."""
     can_retry: bool
-    # A sentence on what to do, with any command in backticks.
+    """Whether `restart --failed` would run its failed tasks again."""
     advice: str | None
-    # Of a waiting job: its priority, the parts of that, and its place in line.
+    """What to do, with any command in backticks."""
     rank: Rank | None
+    """A waiting job's priority, the parts of that, and its place among the waiting jobs."""
 
     def in_short(self) -> str:
         return printable(" ".join(self._headlines()))

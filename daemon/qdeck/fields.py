@@ -20,45 +20,85 @@ Clusters = Mapping[str, records.Cluster]
 
 class JobFields(Struct, frozen=True, kw_only=True):
     ref: str
+    """The job's REF."""
     uid: int
+    """A number that stays with this job for good, whereas schedulers reuse ids."""
     cluster: str
+    """The cluster's name."""
     id: str
+    """The job's id, as the scheduler prints it."""
     name: str | None
+    """The job's name."""
     user: str | None
+    """Its owner."""
     state: State
+    """Its state."""
     native_state: str | None
+    """The scheduler's own word for that state."""
     reason: str | None
+    """Why it waits, or why it ended."""
     queue: str | None
+    """Its queue, partition or pool."""
     slots: int | None
+    """The slots of the job, or of each task of an array."""
     nodes: int | None
+    """How many nodes it has or asks for."""
     memory: int | None
+    """The memory that the job asked for, or that each task of an array did."""
     time_limit: int | None
+    """Its time limit."""
     gpus: int | None
+    """How many GPUs it asked for."""
     gpu_type: str | None
+    """The type of those GPUs."""
     account: str | None
+    """The account that pays for it."""
     qos: str | None
+    """Its quality of service."""
     reservation: str | None
+    """The reservation that it runs in."""
     exit_code: int | None
+    """The code that it exited with."""
     signal: int | None
+    """The number of the signal that ended it."""
     tasks: dict[str, int] | None
+    """For an array, how many tasks are in each state."""
     task_id: str | None
+    """For a task, its number."""
     params: dict[str, str] | None
+    """For a task of a sweep, the text of each parameter."""
     hosts: str | None
+    """The nodes that it runs on."""
     priority: int | None
+    """Its priority, on the scheduler's own scale."""
     cause: str | None
+    """Why it failed."""
     other_exit_code: int | None
+    """A second possible exit code, where accounting can't tell the two apart."""
     attempts: int | None
+    """How many times it has started."""
     command: str | None
+    """What it runs."""
     workdir: str | None
+    """Its folder on the cluster."""
     url: str | None
+    """Its page in the scheduler's own web interface."""
     submitted_at: str | None
+    """When it was submitted."""
     started_at: str | None
+    """When it started."""
     ended_at: str | None
+    """When it ended."""
     cpu_time: float | None
+    """The CPU time that it used."""
     peak_memory: int | None
+    """The most memory that it used."""
     parent: str | None
+    """For a task, the REF of its array."""
     warnings: list[str]
+    """Sentences on anything that went wrong, even in a job that succeeded."""
     stale: bool
+    """Whether this may be out of date."""
 
 
 def job_fields(job: records.Job, clusters: Clusters) -> JobFields:
@@ -108,13 +148,21 @@ def job_fields(job: records.Job, clusters: Clusters) -> JobFields:
 
 class RunFields(TypedDict):
     started_at: str | None
+    """When this run started."""
     ended_at: str | None
+    """When it ended."""
     exit_code: int | None
+    """The code that it exited with."""
     signal: int | None
+    """The number of the signal that ended it."""
     resumed_from: str | None
+    """The checkpoint that it went on from."""
     interruption: str | None
+    """Why it was not the last run, such as `preempted` or `time-limit`."""
     cpu_time: float | None
+    """The CPU time that it used."""
     peak_memory: int | None
+    """The most memory that it used."""
 
 
 def run_fields(run: Run) -> RunFields:
@@ -132,8 +180,11 @@ def run_fields(run: Run) -> RunFields:
 
 class ChangeFields(TypedDict):
     at: str | None
+    """When qdeck saw the change."""
     state: State
+    """The new state."""
     reason: str | None
+    """The reason that came with it."""
 
 
 def change_fields(change: records.StateChange) -> ChangeFields:
@@ -142,25 +193,45 @@ def change_fields(change: records.StateChange) -> ChangeFields:
 
 class ClusterFields(Struct, frozen=True, kw_only=True):
     name: str
+    """The cluster's name."""
     scheduler: str
+    """Its scheduler."""
     health: Health
+    """Whether its jobs can be listed."""
     error: str | None
+    """What is wrong. While `health` is `ok`, it repeats one of the other three errors."""
     host: str | None
+    """The host that qdeck logs in to."""
     read_only: bool
+    """Whether qdeck refuses every action there."""
     polled_at: str | None
+    """When its jobs were last listed."""
     capacity_at: str | None
+    """When its nodes were last listed."""
     capacity_error: str | None
+    """Why its nodes can't be listed."""
     accounting_error: str | None
+    """Why its accounting can't be read."""
     scratch_error: str | None
+    """Why its disks can't be measured."""
     clock_offset: float
+    """How many seconds its clock is ahead of this machine's."""
     default: bool
+    """Whether jobs go there if you name no cluster."""
     poll_rate: float | None
+    """How many scheduler commands a minute the daemon has lately chosen to run."""
     request_rate: float | None
+    """How many more a minute you have asked for."""
     version: str | None
+    """The scheduler's version."""
     abilities: list[Ability]
+    """What qdeck can do there, such as `hold` or `shell`."""
     submit_keys: list[str]
+    """The job-file keys that it honours."""
     resize_waiting: list[str]
+    """What `qdeck resize` can change in a waiting job."""
     resize_running: list[str]
+    """What it can change in a running job."""
 
 
 def cluster_fields(cluster: records.Cluster) -> ClusterFields:
@@ -191,22 +262,37 @@ def cluster_fields(cluster: records.Cluster) -> ClusterFields:
 
 class NodeFields(Struct, frozen=True, kw_only=True):
     cluster: str
+    """The cluster's name."""
     node: str
+    """The node's name."""
     state: NodeState
+    """Its state."""
     slots_total: int | None
+    """How many slots it has."""
     slots_used: int | None
+    """How many are in use."""
     slots_free: int | None
+    """How many a new job could get. A node that is down or drained has none."""
     gpus_total: int | None
+    """How many GPUs it has."""
     gpus_used: int | None
-    # GPUs of no known type are under "gpu".
+    """How many are in use."""
     gpus_free_by_type: dict[str, int]
+    """How many of each type are free. Those of no known type are under `gpu`."""
     memory_total: int | None
+    """Its memory."""
     memory_used: int | None
+    """How much of that is taken."""
     pools: list[str]
+    """The pools that it belongs to."""
     native_state: str | None
+    """The scheduler's own word for its state."""
     reason: str | None
+    """Why it is down or drained."""
     stale: bool
+    """Whether this may be out of date."""
     stale_reason: str | None
+    """Why it may be."""
 
 
 def node_fields(node: records.Node, clusters: Clusters) -> NodeFields:
@@ -233,25 +319,43 @@ def node_fields(node: records.Node, clusters: Clusters) -> NodeFields:
 
 class PoolFields(Struct, frozen=True, kw_only=True):
     cluster: str
+    """The cluster's name."""
     name: str
+    """The pool's name."""
     state: str
+    """Its state."""
     slots_total: int | None
+    """How many slots it has."""
     slots_used: int | None
+    """How many are in use."""
     slots_free: int | None
+    """How many a new job could get."""
     slots_waiting: int | None
-    # GPUs of no known type are under "gpu".
+    """How many the listed jobs are waiting for."""
     gpus_free_by_type: dict[str, int]
+    """How many GPUs of each type are free. Those of no known type are under `gpu`."""
     nodes: int | None
+    """How many nodes it has."""
     target_nodes: int | None
+    """How many a cloud pool is growing or shrinking to."""
     max_nodes: int | None
+    """How many a cloud pool may grow to."""
     billed_nodes: int | None
+    """How many cost money now."""
     cost_per_hour: float | None
+    """What they cost together."""
     time_limit: int | None
+    """The longest time that a job may ask for."""
     parallel_environments: list[str]
+    """The parallel environments that it offers."""
     warnings: list[str]
+    """Sentences on anything that needs your attention."""
     details: dict[str, str]
+    """Other facts, as `--details` prints them."""
     stale: bool
+    """Whether this may be out of date."""
     stale_reason: str | None
+    """Why it may be."""
 
 
 def pool_fields(pool: records.Pool, clusters: Clusters) -> PoolFields:
@@ -281,23 +385,41 @@ def pool_fields(pool: records.Pool, clusters: Clusters) -> PoolFields:
 
 class ScratchFields(Struct, frozen=True, kw_only=True):
     cluster: str
+    """The cluster's name."""
     node: str | None
+    """The node that has the disk. It is null for a shared file system."""
     path: str
+    """The folder that was measured."""
     bytes_total: int | None
+    """The disk's size."""
     bytes_used: int | None
+    """How much is in use."""
     bytes_free: int | None
+    """How much is free."""
     measured_at: str | None
+    """When it was measured."""
     inodes_total: int | None
+    """How many files it can hold."""
     inodes_used: int | None
+    """How many it holds."""
     quota_bytes: int | None
+    """Your quota of space."""
     quota_used: int | None
+    """How much of that you use."""
     quota_inodes: int | None
+    """Your quota of files."""
     quota_inodes_used: int | None
+    """How much of that you use."""
     quota_grace: str | None
+    """How much longer you may stay over your quota, as the site prints it."""
     error: str | None
+    """Why it could not be measured."""
     full_in: float | None
+    """How long it will take to fill up at its recent rate."""
     stale: bool
+    """Whether this may be out of date."""
     stale_reason: str | None
+    """Why it may be."""
 
 
 def scratch_fields(disk: records.Scratch, full_in: float | None, clusters: Clusters) -> ScratchFields:

@@ -17,14 +17,19 @@ _HIGHEST_PORT = 65535
 
 class ForwardFields(Struct, frozen=True):
     ref: str
-    # "forward" or "notebook".
+    """The job's REF."""
     kind: str
+    """Either `forward` or `notebook`."""
     port: int
+    """The port on the job's node."""
     local_port: int
+    """The port on this machine."""
     url: str
-    # "open", "waiting" for its job, or "lost", and then `problem` says why.
+    """The address to open."""
     state: str
+    """It is `open`, `waiting` for its job, or `lost`."""
     problem: str | None
+    """Why it was lost."""
 
 
 def read_ports(text: str) -> tuple[int, int | None]:

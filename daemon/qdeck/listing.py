@@ -131,12 +131,19 @@ def scratch(session: Session, cluster: str | None = None) -> list[ScratchFields]
 
 class AlertFields(Struct, frozen=True, kw_only=True):
     id: int
+    """The alert's number."""
     at: str | None
+    """When it was raised."""
     event: str
+    """Its event."""
     summary: str
+    """What happened."""
     refs: list[str]
+    """The jobs that it is about."""
     cluster: str
+    """The cluster's name."""
     delivery_error: str | None
+    """Why it could not be delivered."""
 
 
 def alerts(session: Session, limit: int) -> list[AlertFields]:
@@ -161,16 +168,18 @@ def alerts(session: Session, limit: int) -> list[AlertFields]:
 class Overview(Struct, frozen=True):
     """As text, it is the line that `qdeck status` prints."""
 
-    # How many jobs are in each live state, and how many have failed lately.
     jobs: dict[State, int]
-    # The health of each cluster that is not `ok`.
+    """How many jobs are in each live state, and how many have failed lately."""
     clusters: dict[str, Health]
-    # False until a daemon has made the store.
+    """The health of each cluster that is not `ok`."""
     started: bool = True
-    # Cloud nodes that cost money, what those with a known price cost together, and how many have none.
+    """False until a daemon has made the store."""
     billed_nodes: int = 0
+    """How many cloud nodes cost money now."""
     cost_per_hour: float | None = None
+    """What those with a known price cost together."""
     unpriced_nodes: int = 0
+    """How many have no known price."""
 
     def __str__(self) -> str:
         counts = ", ".join(f"{self.jobs[state]:,} {state}" for state in State if state in self.jobs) or "no jobs"

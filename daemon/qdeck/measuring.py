@@ -25,20 +25,30 @@ _PLOT_WIDTH = 48
 class UsageReport(Struct, frozen=True, kw_only=True):
     """As text, it is what `qdeck usage` prints."""
 
-    # Of an array, its hungriest task.
     ref: str
+    """The job's REF. For an array, it is that of the task that used the most."""
     slots: int | None
+    """Its slots."""
     cpu_time: float | None
+    """The CPU time that it used."""
     cpu_efficiency: float | None
+    """The share of its slots that it kept busy, where 1 is all of them."""
     memory: int | None
+    """The memory that it asked for."""
     peak_memory: int | None
+    """The most memory that it used."""
     time_limit: int | None
+    """Its time limit."""
     elapsed: float | None
+    """How long it ran."""
     warnings: list[str]
+    """Sentences on what it wasted or nearly ran out of."""
     suggested: dict[str, int]
+    """What to ask for next time, by job-file key."""
     attempts: int | None
-    # One for each minute, from the job's first node. `at` is in seconds since 1970.
+    """How many times it has started."""
     samples: list[Sample]
+    """One sample for each minute, from the job's first node. Here `at` is in seconds since 1970."""
 
     def __str__(self) -> str:
         size = Sizing(**{name: getattr(self, name) for name in Sizing._fields})

@@ -35,10 +35,11 @@ _PATIENCE = 15
 
 class Notebook(Struct, frozen=True):
     ref: str
-    # With the token, so it is as private as a password.
+    """The job's REF."""
     url: str
-    # Where its notebooks are kept on the cluster.
+    """The address to open. It holds the token, so it is as private as a password."""
     folder: str | None
+    """Where its notebooks are kept on the cluster."""
 
     def __repr__(self) -> str:
         return f"<Notebook {self.ref}>"

@@ -12,12 +12,17 @@ from qdeck_store.records import Job
 
 class Provenance(Struct, frozen=True, kw_only=True):
     project: str | None = None
+    """The project that it ran."""
     git_commit: str | None = None
+    """The commit that the project was at."""
     git_dirty: bool | None = None
-    # The folder on this machine, once there is one.
+    """Whether the project had uncommitted changes."""
     results: str | None = None
+    """The folder on this machine that gets its results, once there is one."""
     results_state: ResultsState | None = None
+    """How far the results have come."""
     results_note: str | None = None
+    """Which results are not here."""
 
     @property
     def code(self) -> str | None:

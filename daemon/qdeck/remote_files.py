@@ -33,10 +33,15 @@ USUAL_DEADLINE = 60
 
 class FileFields(Struct, frozen=True, kw_only=True):
     name: str
+    """The file's name."""
     path: str
+    """Its whole path."""
     kind: str
+    """It is a `file`, `folder`, `link` or `other`."""
     size: int | None
+    """Its size. It is null for a folder that was not measured."""
     modified_at: str | None
+    """When it last changed."""
 
 
 class Remote(NamedTuple):

@@ -18,16 +18,23 @@ _HEADINGS = {"task": "TASK", "state": "STATE", "elapsed": "TIME", "peak_memory":
 
 class ResultFields(Struct, frozen=True, kw_only=True):
     ref: str
+    """The task's REF."""
     task_id: str | None
+    """Its number."""
     params: dict[str, str]
+    """The text of each of its parameters."""
     state: State
+    """Its state."""
     elapsed: float | None
+    """How long it ran."""
     peak_memory: int | None
-    # The file, from the job's folder, and what it holds. Both are None unless the values are this task's result.
+    """The most memory that it used."""
     file: str | None = None
+    """Its result file, relative to the job's folder. It is null unless the file is this task's result."""
     values: dict[str, Any] | None = None
-    # Why it has no values.
+    """What that file holds."""
     note: str | None = None
+    """Why it has no values."""
 
     def row(self) -> dict[str, Any]:
         """One flat row, as in the CSV. A name that is taken gets `param.` or `result.` before it."""

@@ -17,10 +17,11 @@ from qdeck_store.spec import JobSpec
 
 class Script(Struct, frozen=True, kw_only=True):
     ref: str
-    # The script's path and arguments, or the command itself.
+    """The job's REF."""
     command: str | None
-    # The script as it was submitted, or else the command as one line.
+    """The script's path and arguments, or the command itself."""
     text: str
+    """The script as it was submitted, or else the command as one line."""
 
 
 def script(session: Session, job: Job) -> Script:

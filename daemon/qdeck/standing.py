@@ -20,18 +20,29 @@ from qdeck_store.text.units import format_duration
 
 class LimitFields(Struct, frozen=True, kw_only=True):
     cluster: str
+    """The cluster's name."""
     scope: str
+    """Who sets it, as in `qos small`."""
     name: str
+    """What it limits."""
     limit: float
+    """The most that you may use."""
     used: float
+    """How much is in use."""
     kind: LimitKind
-    # The user's own jobs that count towards it.
+    """What sort of limit it is."""
     jobs: list[str]
+    """Your own jobs that count towards it."""
     runs_out_at: str | None
+    """When an allocation will run out at the present rate."""
     starts_at: str | None
+    """When a reservation or maintenance starts."""
     ends_at: str | None
+    """When it ends."""
     note: str | None
+    """Anything else that is known of it."""
     stale: bool
+    """Whether this may be out of date."""
 
 
 def limit_fields(limit: Limit, *, stale: bool) -> LimitFields:

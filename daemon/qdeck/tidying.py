@@ -16,14 +16,23 @@ from qdeck_store.text.units import plural
 
 class LeftoverFields(Struct, frozen=True, kw_only=True):
     cluster: str
+    """The cluster's name."""
     node: str | None
+    """The node that has it. It is null on a shared file system."""
     path: str
+    """Its path."""
     job_id: str | None
+    """The id of the job that left it."""
     tag: str | None
+    """It is set if qdeck made the folder for a job that has ended. Only such a folder can be removed."""
     size: int | None
+    """Its size."""
     has_results: bool
+    """Whether it holds the only copy of the job's results."""
     error: str | None
+    """Why this place could not be searched."""
     removed: bool = False
+    """Whether this command removed it."""
 
 
 def find_leftovers(session: Session, cluster: str | None = None) -> list[LeftoverFields]:

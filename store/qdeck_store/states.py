@@ -8,16 +8,27 @@ class State(StrEnum):
     """In order of precedence: an array is in the first state that one of its tasks has."""
 
     RUNNING = "running"
+    """It is running."""
     ERROR = "error"
+    """It is queued but stuck, as in Grid Engine's `Eqw`. `qdeck clear` lets it try again."""
     PENDING = "pending"
+    """It is waiting for its turn."""
     HELD = "held"
+    """It won't start until it is released."""
     SUSPENDED = "suspended"
+    """The scheduler has paused it."""
     FINISHING = "finishing"
+    """It has left the queue, or is leaving, and its outcome isn't known yet."""
     UNKNOWN = "unknown"
+    """It is listed in a state that qdeck doesn't know, or its cluster was removed."""
     FAILED = "failed"
+    """It has ended, and failed."""
     CANCELLED = "cancelled"
+    """It was killed."""
     ENDED = "ended"
+    """It has ended, and its outcome can't be found out."""
     SUCCEEDED = "succeeded"
+    """It has ended, and succeeded."""
 
     @property
     def is_final(self) -> bool:
@@ -52,12 +63,19 @@ class Cause(StrEnum):
     """Why a job failed."""
 
     OUT_OF_MEMORY = "out-of-memory"
+    """It ran out of memory."""
     TIME_LIMIT = "time-limit"
+    """It reached its time limit."""
     NODE_FAILURE = "node-failure"
+    """Its node failed."""
     PREEMPTED = "preempted"
+    """It had to give way to another job."""
     NOT_STARTED = "not-started"
+    """It could not be started."""
     SIGNAL = "signal"
+    """A signal ended it."""
     EXIT_CODE = "exit-code"
+    """It exited with a code other than 0."""
 
 
 class NodeState(StrEnum):

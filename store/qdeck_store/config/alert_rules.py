@@ -12,28 +12,59 @@ from qdeck_store.text.pasted import sh_as_meant
 
 class Event(StrEnum):
     STARTED = "started"
+    """One of your jobs started."""
     SUCCEEDED = "succeeded"
+    """It succeeded."""
     FAILED = "failed"
+    """It failed."""
     CANCELLED = "cancelled"
+    """It was cancelled."""
     ENDED = "ended"
+    """It ended, and its outcome can't be found out."""
     ERROR = "error"
+    """It is stuck in the queue."""
     WARNING = "warning"
+    """It ended with warnings. A rule that names `failed` gets these too."""
     NEAR_LIMIT = "near-limit"
+    """It has used 90% of its time or memory. A notebook, kept shell or forward also warns ten minutes ahead."""
     UNUSED = "unused"
+    """Its notebook, kept shell or forward has not been used for an hour."""
     IDLE_GPU = "idle-gpu"
+    """One of its GPUs has been under 2% busy for ten minutes."""
     SCRATCH_FULL = "scratch-full"
+    """A disk's space, inodes or quota reached 90%. This is raised again only after it falls below 85%."""
     POOL_IDLE = "pool-idle"
+    """A cloud pool has idle nodes."""
     POOL_FAILED = "pool-failed"
+    """A cloud pool failed to resize, or to start its nodes."""
     NEEDS_LOGIN = "needs-login"
+    """A cluster is waiting for `qdeck login`."""
 
 
 FIELDS = (
-    Field("on", Kind.LIST, required=True, help='list the events, like ["failed", "succeeded"].'),
-    Field("clusters", Kind.LIST),
-    Field("command", Kind.LIST),
-    Field("webhook"),
-    Field("format", Kind.CHOICE, choices=("json", "slack", "ntfy")),
-    Field("desktop", Kind.FLAG),
+    Field(
+        "on",
+        Kind.LIST,
+        required=True,
+        help='List the events, like ["failed", "succeeded"].',
+        details='"all" is every event.',
+    ),
+    Field("clusters", Kind.LIST, help="The clusters that the rule is for.", details="By default, it is for all."),
+    Field(
+        "command",
+        Kind.LIST,
+        help="A command that gets the alert as JSON on its standard input.",
+        details="A string is a shell line, and a list is a program with its arguments.",
+    ),
+    Field("webhook", help="An address to post the alert to."),
+    Field(
+        "format",
+        Kind.CHOICE,
+        choices=("json", "slack", "ntfy"),
+        help="What the webhook gets.",
+        details="The default is `ntfy` for a host named like ntfy, and otherwise `json`.",
+    ),
+    Field("desktop", Kind.FLAG, help="Show a desktop notification."),
 )
 
 

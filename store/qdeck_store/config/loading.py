@@ -19,28 +19,54 @@ MIN_POLL = 0.1
 _SHORTEST_HISTORY = 86400
 
 CLUSTER_FIELDS = (
-    Field("scheduler", required=True, help=f"One of {', '.join(BUILT_IN)}."),
-    Field("host", help="Whatever ssh accepts; leave out to run on this machine."),
+    Field(
+        "scheduler", required=True, help=f"One of {', '.join(BUILT_IN)}.", details="`sge`, `uge` and `condor` work too."
+    ),
+    Field("host", help="The login host, as you would give it to ssh. Leave it out for this machine."),
     Field("ssh_config", label="SSH config", help="An ssh config file other than ~/.ssh/config."),
-    Field("setup", Kind.LINES, help="sh lines to run before the scheduler's commands."),
+    Field("setup", Kind.LINES, help="Shell lines to run before the scheduler's commands."),
     Field("queue", help="The default queue or partition."),
     Field("account", help="The default account or project."),
     Field("qos", label="QOS", help="The default quality of service."),
-    Field("users", Kind.CHOICE, choices=("me", "all"), help="Whose jobs to list."),
-    Field("scratch", Kind.LIST, help="Scratch folders to watch."),
-    Field("shared_scratch", Kind.LIST, help="Those of them that all nodes share, if qdeck can't tell."),
-    Field("job_root", help="The folder on the cluster under which each job gets its own."),
+    Field(
+        "users",
+        Kind.CHOICE,
+        choices=("me", "all"),
+        help="Whose jobs to list.",
+        details="A pool's waiting demand counts only the jobs that are listed.",
+    ),
+    Field("scratch", Kind.LIST, help="A scratch folder to watch.", details="Jobs that run on scratch use the first."),
+    Field("shared_scratch", Kind.LIST, help="A scratch folder that all nodes share, if qdeck can't tell."),
+    Field(
+        "job_root",
+        help="The folder on the cluster under which each job gets its own.",
+        details="It may hold the cluster's variables, as in `$SCRATCH/jobs`.",
+    ),
     Field("poll", Kind.DURATION, help="How often to poll while a dashboard or `wait` is open."),
-    Field("idle_poll", Kind.DURATION, help="How often to poll otherwise."),
+    Field("idle_poll", Kind.DURATION, help="How often to poll otherwise.", details="It is never shorter than `poll`."),
     Field("timeout", Kind.DURATION, help="How long one scheduler command may take."),
     Field("read_only", Kind.FLAG, help="Refuse every action."),
 )
 TOP_FIELDS = (
-    Field("clusters", Kind.TABLE),
-    Field("default_cluster"),
-    Field("keep_history", Kind.TIME_LIMIT),
-    Field("dashboard", Kind.TABLE),
-    Field("alerts"),
+    Field(
+        "clusters",
+        Kind.TABLE,
+        help="`[clusters.NAME]` describes one cluster.",
+        details="A name holds letters, digits, `-` and `_`.",
+    ),
+    Field(
+        "default_cluster",
+        help="Where jobs and shells go without `-c`.",
+        details="You need it only if you have several clusters besides `local`.",
+    ),
+    Field(
+        "keep_history",
+        Kind.TIME_LIMIT,
+        help="How long ended jobs are kept.",
+        details="The least is `1d`. `m` means minutes, so six months is `180d`.",
+    ),
+    Field("dashboard", Kind.TABLE, help="The dashboard's theme, keys and columns."),
+    Field("alerts", Kind.TABLE, help="Each `[[alerts]]` table sends some alerts somewhere."),
 )
 
 

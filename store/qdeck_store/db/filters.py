@@ -20,6 +20,7 @@ class Condition(NamedTuple):
 
 
 # From an operator and one value to a condition. A field such as `param.` has keys, and its values are KEY=VALUE.
+# A matcher's docstring is its description in the manual.
 Matcher = Callable[[str, str], Condition]
 
 
@@ -78,9 +79,8 @@ def like(column: str, value: str, pattern: str = "%{}%") -> Condition:
 
 
 def text_in(*columns: str) -> Matcher:
-    """`:` finds the value anywhere in one of the columns, and `=` wants the whole of it."""
-
     def match(operator: str, value: str) -> Condition:
+        """With `:`, any part of the text. With `=`, all of it."""
         _refuse_order(operator)
         return join("OR", [like(column, value, "{}" if operator == "=" else "%{}%") for column in columns])
 
@@ -88,19 +88,19 @@ def text_in(*columns: str) -> Matcher:
 
 
 def name_in(column: str) -> Matcher:
-    """The whole value, so that `cluster:hpc` leaves out `hpc2`."""
-
     def match(operator: str, value: str) -> Condition:
+        """The whole name, so `hpc` doesn't match `hpc2`."""
         _refuse_order(operator)
         return like(column, value, "{}")
 
     return match
 
 
-def amount(column: str, parse: Callable[[str], float] | None = None) -> Matcher:
+def amount(column: str, parse: Callable[[str], float] | None = None, *, of: str = "A number") -> Matcher:
     def match(operator: str, value: str) -> Condition:
         return Condition(f"{column} {operator.replace(':', '=')} ?", ((parse or _count)(value),))
 
+    match.__doc__ = f"{of}."
     return match
 
 
@@ -113,6 +113,7 @@ def word_of(words: Mapping[str, Sequence[str]], condition: Callable[[Sequence[st
             raise UsageError(f"{value!r} is not one of {', '.join(words)}.")
         return condition(meant)
 
+    match.__doc__ = f"One of {', '.join(f'`{word}`' for word in words)}. You can shorten it to its first letters."
     return match
 
 

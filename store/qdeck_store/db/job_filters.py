@@ -59,7 +59,7 @@ def _task_or_array_id(operator: str, value: str) -> Condition:
 
 
 def _param(operator: str, entry: str) -> Condition:
-    """Values are text, so `007` isn't `7`. Only < and > read them as numbers."""
+    """A parameter of a sweep's task. It is text, so `007` isn't `7`. Only `<` and `>` read it as a number."""
     name, _, value = entry.partition("=")
     found = "EXISTS (SELECT 1 FROM json_each(params) WHERE key = ? COLLATE NOCASE AND {})"
     if operator in (":", "="):
@@ -80,11 +80,15 @@ JOB_MATCHERS: dict[str, Matcher] = {
     "host": text_in("hosts"),
     "param.": _param,
     **{name: amount(name) for name in ("slots", "nodes", "gpus")},
-    "exit": amount("exit_code"),
-    "memory": amount("memory", parse_size),
-    "time": amount(f"({ELAPSED})", parse_duration),
-    "limit": amount("time_limit", parse_duration),
-    "age": amount(f"($now + {rows.CLOCK_OFFSET} - coalesce(submitted_at, started_at))", parse_duration),
+    "exit": amount("exit_code", of="The exit code"),
+    "memory": amount("memory", parse_size, of="The memory that it asked for, like `8G`"),
+    "time": amount(f"({ELAPSED})", parse_duration, of="How long it has run, like `1h`"),
+    "limit": amount("time_limit", parse_duration, of="Its time limit"),
+    "age": amount(
+        f"($now + {rows.CLOCK_OFFSET} - coalesce(submitted_at, started_at))",
+        parse_duration,
+        of="The time since it was submitted",
+    ),
 }
 # For a query on `jobs AS task`.
 TASK_MATCHERS = JOB_MATCHERS | {"state": word_of(STATE_WORDS, state_is), "id": _task_or_array_id}

@@ -1,12 +1,13 @@
 """`qdeck show`, `script` and `why`."""
 
 from collections.abc import Iterable
+from typing import TypedDict
 
 import click
 from msgspec.structs import asdict
 
 from qdeck import explaining, pipelines, scripts
-from qdeck.fields import change_fields, job_fields, run_fields
+from qdeck.fields import ChangeFields, RunFields, change_fields, job_fields, run_fields
 from qdeck.freshness import as_of
 from qdeck.job_warnings import resumption
 from qdeck.job_words import gpu_request, rank_words, task_counts
@@ -21,6 +22,21 @@ from qdeck_tui.commands import cells
 from qdeck_tui.commands.options import json_option, ref_argument
 from qdeck_tui.commands.output import print_answer, print_exactly, print_object, say
 from qdeck_tui.commands.session import open_session
+
+
+class JobDetails(TypedDict):
+    stdout: str | None
+    """The path of its output on the cluster."""
+    stderr: str | None
+    """The path of its standard error."""
+    resumed_from: str | None
+    """The checkpoint that its latest run went on from. For an array, it is that of the first task that resumed."""
+    changes: list[ChangeFields]
+    """Each change of state."""
+    runs: list[RunFields]
+    """Each time that it ran."""
+    pipeline: pipelines.Pipeline
+    """The jobs that it waits for, and those that follow it."""
 
 
 @click.command()
@@ -41,14 +57,14 @@ def show(ref: str, as_json: bool) -> None:
     origin = provenance(session.reader, job)
     pipeline = pipelines.pipeline(session.reader, job)
     if as_json:
-        more = {
-            "stdout": job.stdout,
-            "stderr": job.stderr,
-            "resumed_from": job.resumed_from,
-            "changes": [change_fields(change) for change in changes],
-            "runs": [run_fields(run) for run in job.runs],
-            "pipeline": pipeline,
-        }
+        more = JobDetails(
+            stdout=job.stdout,
+            stderr=job.stderr,
+            resumed_from=job.resumed_from,
+            changes=[change_fields(change) for change in changes],
+            runs=[run_fields(run) for run in job.runs],
+            pipeline=pipeline,
+        )
         print_object(asdict(job_fields(job, clusters)) | more | asdict(origin))
         return
     _print_facts(_facts(job, as_of(job.cluster, clusters)))

@@ -11,7 +11,15 @@ from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.files import replace_file
 from qdeck_store.forms import Field, Kind, normal_key, parse_values
 
-FIELDS = (Field("theme"), Field("keys", Kind.TABLE), Field("columns", Kind.TABLE))
+FIELDS = (
+    Field(
+        "theme",
+        help="`dark`, `light`, or another theme that the palette lists.",
+        details="`ansi-dark` and `ansi-light` use your terminal's own colours.",
+    ),
+    Field("keys", Kind.TABLE, help="Other keys for the dashboard's actions, by the action's id."),
+    Field("columns", Kind.TABLE, help="The columns of a tab, in order, by the tab's name."),
+)
 
 
 @dataclass(frozen=True)
