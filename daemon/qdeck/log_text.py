@@ -9,7 +9,7 @@ from typing import NamedTuple
 from qdeck_store.text.units import MIB
 
 _COLOUR = r"\x1b\[[0-9;:]{0,64}m"
-_RESET = "\x1b[0m"
+RESET = "\x1b[0m"
 _SEQUENCE = r"(?:\x1b\[|\x9b)[0-?]*[ -/]*"
 # Such as a window title or a clipboard write, up to its terminator or the line's end.
 _STRING = r"(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]*"
@@ -24,7 +24,7 @@ _LONGEST_CONTROL = 4096
 LINE_MOVE = re.compile(rb"\n|\x1b\[(\d{0,6})[AF]|\x1bM")
 MOVES_UP = re.compile(rb"\x1b(?:\[\d{0,6}[AFu]|[8M])")
 # The screen within which the cursor moves. Text may be longer than its width, and is not wrapped.
-_HEIGHT, _WIDTH = 100, 500
+HEIGHT, _WIDTH = 100, 500
 # A longer line is broken, so that memory stays bounded.
 _LONGEST_LINE = MIB
 _MOST_COLOURS = 8
@@ -58,7 +58,7 @@ class _Line:
         parts, start = [], 0
         for colour, alike in groupby(self.colours[: len(text)]):
             end = start + len(list(alike))
-            parts.append(f"{colour}{text[start:end]}{_RESET}" if colour else text[start:end])
+            parts.append(f"{colour}{text[start:end]}{RESET}" if colour else text[start:end])
             start = end
         return "".join(parts)
 
@@ -181,7 +181,7 @@ class Terminal:
             self._column = self._saved[1]
 
     def _set_colour(self, colour: str) -> None:
-        if colour in (_RESET, "\x1b[m", "\x1b[00m"):
+        if colour in (RESET, "\x1b[m", "\x1b[00m"):
             self._colours = []
         elif self._keeps_colours:
             self._colours = [*(each for each in self._colours[-_MOST_COLOURS:] if each != colour), colour]
@@ -193,7 +193,7 @@ class Terminal:
             self._line().erase_from(0 if part else self._column)
 
     def _go_to_row(self, row: int) -> None:
-        row = max(len(self._lines) - _HEIGHT, min(row, len(self._lines) - 1))
+        row = max(len(self._lines) - HEIGHT, min(row, len(self._lines) - 1))
         if row < 0:
             self._lines[:0] = [_Line(is_unseen=True) for _ in range(-row)]
             self._row, self._saved, row = self._row - row, (self._saved[0] - row, self._saved[1]), 0

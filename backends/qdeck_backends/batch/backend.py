@@ -10,9 +10,11 @@ from qdeck_backends.batch.actions import Action, has_waiting_part, run_actions
 from qdeck_backends.batch.nodes import OnNode, Visit, run_first_that_arrives
 from qdeck_backends.interface import JobMarks, Refusals
 from qdeck_backends.jobscript import FolderBackend
+from qdeck_backends.transfer.searching import search_range
 from qdeck_backends.transport.base import Command, Result, Terminal, Window
 from qdeck_store.answers import Check, Leftover
 from qdeck_store.config.loading import ClusterConfig
+from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job, Node, Scratch
 from qdeck_store.spec import ShellSpec
@@ -120,6 +122,9 @@ class BatchBackend(FolderBackend):
 
     async def attach(self, job: Job, window: Window) -> Terminal:
         return await self.transport.open_terminal(await self.attach_command(job), window)
+
+    async def search_log(self, location: str, search: LogSearch) -> LogExcerpt | None:
+        return await search_range(self.transport, location, search)
 
     async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
         return await self.probe_scratch(self.config, running, nodes)

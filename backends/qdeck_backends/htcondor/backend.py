@@ -54,6 +54,7 @@ from qdeck_store.answers import Check, Explanation, Forecast, LogChunk, Usage
 from qdeck_store.errors import BadReply, NoAccounting, QdeckError, Refused
 from qdeck_store.forms import Field, Kind
 from qdeck_store.limits import Demand, Standing
+from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Ability, Operation, Profile
 from qdeck_store.records import Job, Node, Scratch
 from qdeck_store.spec import ENVIRONMENT_KEYS, JobSpec, Resize, ShellSpec
@@ -329,6 +330,10 @@ class HTCondorBackend(BatchBackend):
 
     async def read_log(self, location: str, offset: int, length: int) -> LogChunk:
         return await logs.read(self.transport, location, offset, length)
+
+    async def search_log(self, location: str, search: LogSearch) -> LogExcerpt | None:
+        # Any other log is only on the job's machine.
+        return await super().search_log(location, search) if location.startswith("/") else None
 
     async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
         """Shared paths only: the machines' own figures come with `capacity`."""

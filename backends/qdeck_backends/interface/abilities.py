@@ -13,6 +13,7 @@ from qdeck_backends.transfer.storage import Storage
 from qdeck_backends.transport.base import Ask, ByteStream, Command, Report, Terminal, Window
 from qdeck_store.answers import Explanation, Forecast, Leftover, LogChunk, Usage
 from qdeck_store.limits import Demand, Standing
+from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Operation
 from qdeck_store.records import Job, Node, Scratch
 from qdeck_store.spec import JobSpec, Resize, ShellSpec
@@ -247,6 +248,14 @@ class ReadsLogs(Protocol):
 
     async def read_log(self, location: str, offset: int, length: int) -> LogChunk:
         """Up to `length` bytes; a negative offset counts from the end. Raises Refused if there is no such log."""
+
+
+@runtime_checkable
+class SearchesLogs(Protocol):
+    """Without it, a search reads the whole log."""
+
+    async def search_log(self, location: str, search: LogSearch) -> LogExcerpt | None:
+        """The matching lines, found where the log is. None if this log can only be read."""
 
 
 @runtime_checkable

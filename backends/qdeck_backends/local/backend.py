@@ -17,10 +17,12 @@ from qdeck_backends.local.database import Task
 from qdeck_backends.local.jobs import as_job, tasks_of, usage_of
 from qdeck_backends.local.nodes import capacity_of
 from qdeck_backends.local.queue import QUEUE_NAME, Queue
+from qdeck_backends.transfer.searching import search_range
 from qdeck_backends.transport.base import Command, Result, Terminal, Window
 from qdeck_store.answers import Explanation, Leftover, Usage
 from qdeck_store.errors import Unreachable, UsageError
 from qdeck_store.forms import Field, Kind
+from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Ability, Profile
 from qdeck_store.records import Job, Node, Scratch
 from qdeck_store.spec import JobSpec, Resize, ShellSpec
@@ -163,6 +165,9 @@ class LocalBackend(FolderBackend):
 
     async def attach(self, job: Job, window: Window) -> Terminal:
         return await shells.attach(self.queue, self.transport, job, window)
+
+    async def search_log(self, location: str, search: LogSearch) -> LogExcerpt | None:
+        return await search_range(self.transport, location, search)
 
     async def measure_scratch(self, running: Sequence[Job], nodes: Sequence[Node]) -> list[Scratch]:
         return await measure_here(self.transport, self.config, self.node)

@@ -10,7 +10,7 @@ from qdeck_backends.transport.sh_files import sh_argv, sh_file
 from qdeck_store.answers import LogChunk
 from qdeck_store.errors import BadReply, Refused
 
-# The statuses of read_range.sh.
+# The statuses of read_range.sh and search_range.sh.
 _MISSING, _UNREADABLE = 3, 4
 _CHUNK = 1 << 18
 
@@ -21,14 +21,18 @@ async def read_range(transport: Transport, path: str, offset: int, length: int) 
 
 
 def range_command(path: str, offset: int, length: int) -> Command:
-    return Command(_on_file("read_range", path, str(offset), str(length)), scheduler=False)
+    return Command(on_file("read_range", path, str(offset), str(length)), scheduler=False)
 
 
-def parse_range(result: Result, path: str) -> LogChunk:
+def check_readable(result: Result, path: str) -> None:
     if result.status == _MISSING:
         raise Refused(f"{path} does not exist.")
     if result.status == _UNREADABLE:
         raise Refused(f"{path} is not a file that you can read.")
+
+
+def parse_range(result: Result, path: str) -> LogChunk:
+    check_readable(result, path)
     head, _, data = result.output(f"Reading {path}").partition(b"\n")
     try:
         start, size = map(int, head.split())
@@ -42,7 +46,7 @@ async def write_files(transport: Transport, folder: str, files: Mapping[str, byt
     commands = [Command(["sh", "-c", f"mkdir -p {quote_path(folder)}"], scheduler=False)]
     for name, data in files.items():
         path = posixpath.join(folder, inside(name))
-        commands.append(Command(_on_file("write_file", path, str(len(data))), stdin=data, scheduler=False))
+        commands.append(Command(on_file("write_file", path, str(len(data))), stdin=data, scheduler=False))
     await run_or_refuse(transport, commands, f"Can't write in {folder}")
 
 
@@ -53,7 +57,7 @@ async def send_file(transport: Transport, path: str, data: bytes) -> None:
         for start in range(0, len(data), _CHUNK):
             yield data[start : start + _CHUNK]
 
-    result = await transport.send(Command(_on_file("write_file", path, str(len(data))), scheduler=False), chunks())
+    result = await transport.send(Command(on_file("write_file", path, str(len(data))), scheduler=False), chunks())
     if result.status:
         raise Refused(f"Can't write {path}: {result.complaint}")
 
@@ -65,6 +69,6 @@ async def run_or_refuse(transport: Transport, commands: Sequence[Command], probl
             raise Refused(f"{problem}: {result.complaint}")
 
 
-def _on_file(script: str, path: str, *arguments: str) -> list[str]:
+def on_file(script: str, path: str, *arguments: str) -> list[str]:
     """The path becomes $1 inside the shell, where a leading ~ can be filled in."""
     return sh_argv(f'set -- {quote_path(path)} "$@"\n{sh_file(__package__, script)}', *arguments)

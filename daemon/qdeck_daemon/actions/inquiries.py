@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from qdeck_backends.interface import Explains, MeasuresUsage, ReadsLogs, Stream
+from qdeck_backends.interface import Explains, MeasuresUsage, ReadsLogs, SearchesLogs, Stream
 from qdeck_daemon.actions.limiting import with_figures
 from qdeck_daemon.fleet import Worker
 from qdeck_daemon.polling.cluster_link import ClusterLink
@@ -14,6 +15,7 @@ from qdeck_store.answers import Explanation, LogChunk, Usage
 from qdeck_store.db.parts import in_scheduler
 from qdeck_store.db.writing import jobs
 from qdeck_store.errors import Refused, StoreError
+from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.states import State
@@ -46,9 +48,24 @@ class Inquiries:
         self._answers: dict[Hashable, _Question] = {}
         # Counts the user's actions, after any of which a job may wait for another reason.
         self.changes = 0
+        # Searches of one cluster take turns, so that its polls always find a free session.
+        self._searching: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def read_log(self, link: ClusterLink, job: Job, stream: Stream, offset: int, length: int) -> LogChunk:
         backend: ReadsLogs = await link.require(Ability.LOGS, ReadsLogs)
+        length = min(length, MAX_LOG_READ)
+        return await self._on_log(link, backend, job, stream, lambda place: backend.read_log(place, offset, length))
+
+    async def search_log(self, link: ClusterLink, job: Job, stream: Stream, search: LogSearch) -> LogExcerpt | None:
+        backend: ReadsLogs = await link.require(Ability.LOGS, ReadsLogs)
+        if not isinstance(backend, SearchesLogs):
+            return None
+        async with self._searching[link.name]:
+            return await self._on_log(link, backend, job, stream, lambda place: backend.search_log(place, search))
+
+    async def _on_log(
+        self, link: ClusterLink, backend: ReadsLogs, job: Job, stream: Stream, use: Callable[[str], Awaitable[T]]
+    ) -> T:
         job = in_scheduler(link.reader, link.reader.representative_task(job.uid) or job)
         if job.is_stand_in:
             raise Refused(f"{job.ref} has not been submitted, and has no log.")
@@ -58,7 +75,7 @@ class Inquiries:
         try:
             key = ("log", job.uid, job.state, job.started_at, stream)
             location = await self._once(key, 3600, lambda: backend.locate_log(job, stream))
-            return await backend.read_log(location, offset, min(length, MAX_LOG_READ))
+            return await use(location)
         except Refused:
             if job.state.is_waiting:
                 raise Refused(f"{job.ref} {job.state.predicate}, and has no log yet.") from None
