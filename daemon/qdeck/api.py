@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from qdeck import (
     checking,
+    cluster_defaults,
     cluster_setup,
     controlling,
     daemon_control,
@@ -397,6 +398,12 @@ def add_cluster(name: str, /, *, ask: OnPrompt | None = None, **keys: Any) -> fi
     with python_session() as session:
         cluster_setup.await_first_poll(session, name)
         return fields.cluster_fields(session.cluster(name))
+
+
+def set_defaults(cluster: str, /, **keys: Unpack[ShellKeys]) -> str:
+    """Set what every job on a cluster asks for, such as an account. `unset` names defaults to take out."""
+    with python_session() as session:
+        return cluster_defaults.set_defaults(session, cluster, as_written(keys))
 
 
 def rename_cluster(old: str, new: str) -> str:

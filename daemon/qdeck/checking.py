@@ -21,6 +21,8 @@ class CheckFields(Struct, frozen=True, kw_only=True):
     ok: bool
     detail: str
     remedy: str | None
+    # Changes to the cluster's defaults that would help.
+    defaults: dict[str, str | list[str] | None] | None
 
 
 def doctor(

@@ -132,6 +132,8 @@ class Check(Struct, frozen=True):
     ok: bool
     detail: str
     remedy: str | None = None
+    # Changes to the cluster's defaults that would help. None takes a key out, and "" is for the user to fill in.
+    defaults: dict[str, str | list[str] | None] | None = None
 
 
 class Prompt(Struct, frozen=True):

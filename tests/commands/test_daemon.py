@@ -89,6 +89,16 @@ def test_adding_and_removing_clusters_keeps_their_jobs(qdeck):
     assert [job["uid"] for job in qdeck.json("jobs")] == [uid]
 
 
+def test_defaults_are_set_shown_used_and_taken_out(qdeck):
+    (qdeck.home / "config.toml").unlink()
+    qdeck.run("clusters", "defaults", "local", "--time", "90m", "--slots", "1")
+    assert qdeck.job(qdeck.submit("local", "--hold", "--", "true"))["time_limit"] == 5400
+    assert "local has no such setting" in qdeck.run("clusters", "defaults", "local", "--pe", "x", status=2).stderr
+    assert "needs a unit" in qdeck.run("clusters", "defaults", "local", "--memory", "8", status=2).stderr
+    qdeck.run("clusters", "defaults", "local", "--unset", "slots")
+    assert qdeck.run("clusters", "defaults", "local").stdout == 'time = "90m"\n'
+
+
 def test_stop_asks_while_a_shell_is_open(qdeck):
     shell = qdeck.terminal("shell")
     shell.type("echo $((6 * 7))\n")

@@ -9,13 +9,15 @@ from msgspec.structs import astuple
 
 from qdeck_daemon.rpc.messages import (
     AddCluster,
+    CheckDefaultJob,
     ConfigFields,
     Detect,
     Login,
     RenameCluster,
+    SetDefaults,
     Submit,
 )
-from qdeck_store.answers import ActionResult, Progress, Prompt
+from qdeck_store.answers import ActionResult, Check, Progress, Prompt
 from qdeck_store.errors import OutcomeUnknown
 from qdeck_store.forms import Field
 from qdeck_store.jobfile.building import read_job_file
@@ -147,6 +149,7 @@ async def test_adding_a_cluster_relays_prompts_and_finds_the_scheduler(site, das
         return ["gridengine"]
 
     site.client.answers |= {Detect: detect, ConfigFields: [Field("cell", default="x")], AddCluster: None}
+    site.client.answers[CheckDefaultJob] = []
     async with dashboard() as user:
         user.press("A", *"me@brain.example.org", "enter")
         await user.sees("Trust [SHA256:abc]?")
@@ -161,6 +164,31 @@ async def test_adding_a_cluster_relays_prompts_and_finds_the_scheduler(site, das
         assert site.client.asked(AddCluster) == [
             AddCluster("brain", {"scheduler": "gridengine", "host": "me@brain.example.org"})
         ]
+
+
+async def test_the_defaults_form_offers_what_the_site_demands_and_saves_only_changes(site, dashboard):
+    site.paths.config.write_text('[clusters.hpc]\nscheduler = "local"\ndefaults = {memory = "1G", slots = 2}\n')
+    site.insert("meta", key="config_signature", value=site.paths.config_signature())
+    demand = Check("default job", False, "No.", defaults={"time": "1h", "memory": None})
+    site.client.answers |= {CheckDefaultJob: [demand], SetDefaults: None}
+    async with dashboard() as user:
+        user.press("ctrl+p")
+        await user.sees("Search for a command")
+        user.type("defaults")
+        await user.sees("Set the defaults of hpc")
+        user.press("enter")
+        await user.sees("hpc refuses a job that asks for nothing")
+        user.press("ctrl+s")
+        await user.sees("A job would still be refused")
+        assert site.client.asked(SetDefaults) == [SetDefaults("hpc", {"memory": None, "time": "1h"})]
+
+
+async def test_a_folder_with_a_project_file_is_sent_with_the_job(site, dashboard, tmp_path):
+    (tmp_path / "qdeck.toml").write_text('memory = "3G"')
+    async with dashboard() as user:
+        user.press("s", *"true", "enter")
+        ((_, spec),) = map(astuple, await user.until(lambda: site.client.asked(Submit)))
+        assert (spec.origin, spec.subfolder, spec.memory) == (str(tmp_path), "cwd", 3 * GIB)
 
 
 async def test_a_cluster_that_needs_a_login_gets_one(site, dashboard):

@@ -116,14 +116,29 @@ def test_edits_keep_comments(path):
         'clusters = {a = {scheduler = "local"}}\n',
         'clusters.a.scheduler = "local"\n',
         "[clusters]\n[clusters.a]\nscheduler = 'local'",
+        "[clusters.a]\nscheduler = 'local'\n[dashboard]\n[clusters.a.defaults]\ntime = '2h'",
     ],
 )
 def test_edits_work_however_the_tables_are_spelt(path, content):
     path.write_text(content)
     editing.add_clusters(path, {"b": {"scheduler": "slurm"}})
     assert list(load_config(path).clusters) == ["a", "b"]
+    for values in ({"time": "1h", "account": "lab"}, {"time": None, "directives": ("-V",)}):
+        editing.set_defaults(path, "a", values)
+    assert editing.written_defaults(path, "a") == {"account": "lab", "directives": ["-V"]}
     editing.remove_cluster(path, "a")
     assert list(load_config(path).clusters) == ["b"]
+
+
+def test_a_default_replaces_its_short_key_and_leaves_the_rest_alone(path):
+    path.write_text(CLEAN.replace('poll = "45s"', 'Account = "old"\nqueue = "all.q"'))
+    editing.set_defaults(path, "brain", {"account": "new"})
+    editing.set_defaults(path, "brain", {"slots": 2})
+    assert editing.written_defaults(path, "brain") == {"queue": "all.q", "account": "new", "slots": 2}
+    assert "# The GPU machine\n[clusters.hpc]" in (before := path.read_text()) and "# the old one" in before
+    with pytest.raises(UsageError, match="time"):
+        editing.set_defaults(path, "brain", {"time": "5"})
+    assert path.read_text() == before
 
 
 def test_a_refused_edit_changes_nothing(path):

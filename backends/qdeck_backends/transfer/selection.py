@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from qdeck_backends.transfer.exclusions import Exclusions
+from qdeck_backends.transfer.exclusions import RESULTS_MARKER, Exclusions
 from qdeck_backends.transfer.named_files import NamedFiles, named_files
 from qdeck_backends.transfer.patterns import Pattern, Positions
 from qdeck_backends.transfer.storage import is_qdecks
@@ -33,6 +33,8 @@ class Selection:
     folders: dict[str, Path] = field(default_factory=dict)
     # Left out on purpose.
     left_out: list[str] = field(default_factory=list)
+    # Those of them that hold earlier results, which nobody expects to be sent.
+    results: set[str] = field(default_factory=set)
     # Why each of these can't be sent.
     skipped: dict[str, str] = field(default_factory=dict)
     # What the user asked for by name, or the command mentions.
@@ -44,16 +46,19 @@ class Selection:
 
     def skip(self, name: str, reason: str) -> None:
         """One odd file doesn't stop the others, unless the job needs it."""
-        if name in self.needed or any(each.startswith(f"{name}/") for each in self.needed):
+        if self._needs(name):
             raise UsageError(f"upload: the job names {printable(name)}, which can't be sent: {reason}.")
         self.skipped[name] = reason
         for found in (self.inputs, self.files, self.folders):
             found.pop(name, None)
 
+    def _needs(self, name: str) -> bool:
+        return any(f"{each}/".startswith(f"{name.rstrip('/')}/") for each in self.needed)
+
     def notes(self) -> list[str]:
         notes = [self.summary] if self.summary else []
-        if self.left_out:
-            notes.append(f"Left out of the upload: {listed(self.left_out, 12)}.")
+        if worth_telling := [name for name in self.left_out if name not in self.results or self._needs(name)]:
+            notes.append(f"Left out of the upload: {listed(worth_telling, 12)}.")
         if self.skipped:
             notes.append(f"Not sent: {listed([f'{name} ({why})' for name, why in self.skipped.items()], 20)}.")
         return notes
@@ -234,6 +239,8 @@ class _Selector:
         is_folder = entry.is_dir(follow_symlinks=False)
         if left_out := rules.leaves_out(name, Path(entry.path), is_folder=is_folder, is_named=self._is_named(name)):
             self._found.left_out.append(f"{name}/" if is_folder else name)
+            if is_folder and os.path.lexists(f"{entry.path}/{RESULTS_MARKER}"):
+                self._found.results.add(f"{name}/")
         return left_out
 
     def _is_named(self, name: str) -> bool:

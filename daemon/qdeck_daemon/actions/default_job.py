@@ -1,6 +1,6 @@
-"""For `doctor`: whether the scheduler would take a job that asks for nothing, and what to add to the config if not."""
+"""Whether the scheduler would take a job that asks for nothing, and which defaults to set if not."""
 
-import json
+import shlex
 from dataclasses import replace
 
 from qdeck_backends.interface import Objection, TriesSubmits
@@ -17,6 +17,8 @@ _JOB = JobSpec(name="qdeck-doctor", command=("hostname",))
 # A scheduler names one fault at a time.
 _MOST_ROUNDS = 6
 
+_Changes = dict[str, str | list[str] | None]
+
 
 async def check_default_job(link: ClusterLink) -> list[Check]:
     if not link.profile.can(Ability.SUBMIT):
@@ -29,7 +31,13 @@ async def check_default_job(link: ClusterLink) -> list[Check]:
             return []
         if (first := await _objection(link, link.backend, _JOB)) is None:
             return [Check(_NAME, True, f"{link.profile.title} would accept a job that asks for nothing itself.")]
-        return [Check(_NAME, False, first.words, await _remedy(link, link.backend, first, table))]
+        changes, last = await _changes(link, link.backend, first)
+        if not changes:
+            return [Check(_NAME, False, first.words, f"Put what the site asks for under {table} in the config.")]
+        remedy = f"Set defaults that suit your work, such as these:\n  {_command(link.name, changes)}"
+        if last and last is not first:
+            remedy += f"\nAfter that, the scheduler says: {last.words}"
+        return [Check(_NAME, False, first.words, remedy, changes)]
     except UsageError as error:
         return [Check(_NAME, False, str(error), f"Correct that in the config; the defaults are under {table}.")]
     except QdeckError as error:
@@ -40,37 +48,43 @@ async def _objection(link: ClusterLink, backend: TriesSubmits, spec: JobSpec) ->
     return await backend.try_submit((await planning.plan(link, spec, planning.new_tag())).plan)
 
 
-async def _remedy(link: ClusterLink, backend: TriesSubmits, first: Objection, table: str) -> str:
-    """Tries each suggestion in turn, so that one run of `doctor` gives all the lines."""
-    spec, lines, unwanted = _JOB, {}, []
+async def _changes(link: ClusterLink, backend: TriesSubmits, first: Objection) -> tuple[_Changes, Objection | None]:
+    """Tries each suggestion in turn, so that one check gives them all. Also gives the objection that remains."""
+    spec = _JOB
+    changes: _Changes = {}
     objection: Objection | None = first
     for _ in range(_MOST_ROUNDS):
-        if objection is None or objection.key is None or objection.key in unwanted:
+        if objection is None or objection.key is None or objection.key in spec.unset:
             break
         key, value = objection.key, objection.value
         if objection.is_unwanted:
-            unwanted.append(key)
-            spec = replace(spec, unset=tuple(unwanted))
+            changes[key] = None
+            spec = replace(spec, unset=(*spec.unset, key))
         elif value is None:
-            lines[key] = f'{key} = "…"'
+            changes[key] = ""
             break
         elif key == "directives" and value not in spec.directives:
             spec = replace(spec, directives=(*spec.directives, value))
-            lines[key] = f"{key} = {json.dumps([*link.config.defaults.keys.get(key, ()), *spec.directives])}"
-        elif key not in lines:
+            changes[key] = [*link.config.defaults.keys.get(key, ()), *spec.directives]
+        elif key not in changes:
             spec = replace(spec, **read_keys({key: value}))
-            lines[key] = f"{key} = {json.dumps(value)}"
+            changes[key] = value
         else:
             break
         try:
             objection = await _objection(link, backend, spec)
         except UsageError as error:
             objection = Objection(str(error))
-    parts = [f"Take {', '.join(unwanted)} out of {table} in the config."] if unwanted else []
-    if lines:
-        parts += ["Put this in the config, with values that suit your work:", table, *lines.values()]
-    if not parts:
-        return f"Put what the site asks for under {table} in the config."
-    if objection and objection is not first:
-        parts.append(f"After that, the scheduler says: {objection.words}")
-    return "\n".join(parts)
+    return changes, objection
+
+
+def _command(cluster: str, changes: _Changes) -> str:
+    words = ["qdeck", "clusters", "defaults", cluster]
+    for key, value in changes.items():
+        if value is None:
+            words += ["--unset", key]
+        elif isinstance(value, list):
+            words += [word for directive in value for word in ("--directive", directive)]
+        else:
+            words += [f"--{key}", value or key.upper()]
+    return shlex.join(words)

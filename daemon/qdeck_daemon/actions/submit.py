@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from qdeck_backends.interface import TriesSubmits
 from qdeck_backends.interface.defaults import defaults_for
 from qdeck_backends.transfer.local_files import FileChanged
 from qdeck_backends.transfer.sending import Upload
@@ -185,7 +186,7 @@ class _Launch:
         return await self._send(await prepared.backend.stage(self._plan, self._report))
 
     async def _send(self, receipt: str | None) -> list[Job]:
-        prepared, defaults = self._prepared, self._link.config.defaults
+        prepared = self._prepared
         if prepared.spec.retries or prepared.spec.sweep:
             self._worker.submitters.remember(self._plan.tag, prepared.spec)
         if prepared.wait:
@@ -193,10 +194,18 @@ class _Launch:
         try:
             return await self._worker.submissions.send(prepared.backend, self._plan, receipt, prepared.spec)
         except Refused as error:
-            if not ((defaults.keys or defaults.queues) and (taken := defaults_for(self._link.backend, prepared.spec))):
+            if not (hint := self._hint_about_defaults()):
                 raise
-            hint = f"It took {', '.join(taken)} from the config's defaults; `--unset KEY` leaves one out."
             raise Refused(f"{str(error).rstrip('.')}. {hint}") from None
+
+    def _hint_about_defaults(self) -> str | None:
+        link, spec = self._link, self._prepared.spec
+        if link.config.defaults.keys or link.config.defaults.queues:
+            taken = ", ".join(defaults_for(link.backend, spec))
+            return f"It took {taken} from the config's defaults; `--unset KEY` leaves one out." if taken else None
+        if isinstance(link.backend, TriesSubmits) and not (self._before or spec.native or spec.remote_file):
+            return f"To see whether the site demands something of every job, run `qdeck doctor {link.name}`."
+        return None
 
     async def _refuse_if_in_use(self, upload: Upload) -> None:
         if upload.replacing:

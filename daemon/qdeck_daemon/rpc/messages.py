@@ -169,6 +169,17 @@ class RenameCluster(Request[str], frozen=True):
     new: str
 
 
+class SetDefaults(Request[None], frozen=True):
+    """Change keys of a cluster's defaults in the config file. None takes a key out."""
+
+    cluster: str
+    values: dict[str, Any]
+
+
+class CheckDefaultJob(Request[list[Check]], frozen=True):
+    cluster: str
+
+
 class Doctor(Request[list[Check]], frozen=True):
     is_action = True
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Table
 
 from qdeck_store.config.loading import load_config, parse_cluster, parse_config
 from qdeck_store.config.tomlfile import key_with_stray_bytes, toml_text
@@ -17,6 +18,7 @@ from qdeck_store.files import replace_file
 from qdeck_store.forms import Field, Kind, normal_key
 
 _MARK = "qdeck-is-renaming-this"
+_SHORT_DEFAULTS = ("queue", "account", "qos")
 _CLUSTER_LIST = Field("clusters", Kind.LIST)
 
 
@@ -41,9 +43,7 @@ def remove_cluster(path: Path, name: str) -> None:
         raise UsageError(f"An [[alerts]] table in {path} names {name}; take it out of there first.")
     document = _load_document(path)
     clusters: Any = document[_spelling(document, "clusters")]
-    # Comments under a table's last key belong to it for tomlkit, but usually introduce what follows.
-    kept = _closing_comments(tomlkit.dumps(clusters[name]) if clusters[name].is_table() else "")
-    before = tomlkit.dumps(document)
+    kept, before = _closing_comments(clusters[name]), tomlkit.dumps(document)
     del clusters[name]
     if config.default_cluster == name:
         del document[_spelling(document, "default_cluster")]
@@ -52,6 +52,43 @@ def remove_cluster(path: Path, name: str) -> None:
         # Or what answers on this machine would take their place.
         text = f"{text.rstrip()}\n\n[clusters]\n".lstrip()
     save(path, tomlkit.parse(text))
+
+
+def written_defaults(path: Path, name: str) -> dict[str, Any]:
+    """With the keys that may stand in the cluster's own table. A cluster that isn't in the config has none."""
+    if name not in load_config(path).clusters:
+        return {}
+    cluster = {normal_key(key): value for key, value in _cluster_table(_load_document(path).unwrap(), name).items()}
+    short = {key: cluster[key] for key in _SHORT_DEFAULTS if key in cluster}
+    return short | {normal_key(key): value for key, value in cluster.get("defaults", {}).items()}
+
+
+def set_defaults(path: Path, name: str, values: Mapping[str, Any]) -> None:
+    """Write these keys of a cluster's defaults, and remove those that are blank."""
+    load_config(path)
+    document, filled = _load_document(path), _without_blanks(values)
+    cluster = _cluster_table(document, name)
+    kept, before = _closing_comments(cluster), tomlkit.dumps(document)
+    spelling = _spelling(cluster, "defaults")
+    if filled and spelling not in cluster:
+        cluster[spelling] = {}
+    for key in values:
+        if key in _SHORT_DEFAULTS:
+            cluster.pop(_spelling(cluster, key), None)
+        if key in filled:
+            cluster[spelling][_spelling(cluster[spelling], key)] = filled[key]
+        elif spelling in cluster:
+            cluster[spelling].pop(_spelling(cluster[spelling], key), None)
+    text = tomlkit.dumps(document)
+    if kept and text.count(f"\n{kept}") == 1:
+        head, _, tail = text.partition(f"\n{kept}")
+        text = _with_comments_restored(f"\n{kept}", before, f"{head.rstrip()}\n{tail}")
+    parse_config(tomllib.loads(text), path.parent)
+    save(path, tomlkit.parse(text))
+
+
+def _cluster_table(document: Mapping[str, Any], name: str) -> Any:
+    return document[_spelling(document, "clusters")][name]
 
 
 def renamed(path: Path, old: str, new: str) -> tomlkit.TOMLDocument:
@@ -116,8 +153,9 @@ def _with_cluster(document: tomlkit.TOMLDocument, name: str, table: dict[str, An
     return tomlkit.parse(text)
 
 
-def _closing_comments(table: str) -> str:
-    lines = table.splitlines(keepends=True)
+def _closing_comments(table: object) -> str:
+    """Comments under a table's last key belong to it for tomlkit, but usually introduce what follows."""
+    lines = tomlkit.dumps(table).splitlines(keepends=True) if isinstance(table, Table) else []
     count = next((index for index, line in enumerate(reversed(lines)) if line.strip()[:1] not in ("", "#")), len(lines))
     return "".join(lines[len(lines) - count :]).lstrip("\n")
 
@@ -135,7 +173,7 @@ def _without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in listed.items() if value not in (None, "", [], {})}
 
 
-def _spelling(document: tomlkit.TOMLDocument, key: str) -> str:
+def _spelling(document: Mapping[str, Any], key: str) -> str:
     return next((written for written in document if normal_key(written) == key), key)
 
 

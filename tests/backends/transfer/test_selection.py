@@ -132,3 +132,9 @@ def test_a_projects_ignore_file_holds_wherever_the_job_starts_from(make, tmp_pat
     (tmp_path / ".qdeckignore").write_text("main\n")
     assert list(select(JobSpec(upload=("../src",), origin=str(root / "jobs"))).files) == ["src/main"]
     assert list(select(JobSpec(upload=(".",), origin=str(root / "src"))).files) == ["main"]
+
+
+def test_earlier_results_are_said_to_stay_behind_only_if_the_command_names_one(make, pick):
+    make("main.py", "runs/.qdeck-results", "runs/hpc-1/model.pt")
+    assert pick(".", command=("python", "main.py")).notes() == []
+    assert pick(".", command=("cat", "runs/hpc-1/model.pt")).notes() == ["Left out of the upload: runs/."]

@@ -1,25 +1,30 @@
-"""`qdeck clusters`, `refresh` and `status`."""
+"""`qdeck clusters` and `refresh`."""
 
 from typing import Any
 
 import click
 
-from qdeck import freshness, listing
+from qdeck import freshness
 from qdeck.fields import cluster_fields
+from qdeck.session import Session
 from qdeck_store.config.loading import CLUSTER_FIELDS
-from qdeck_store.config.paths import Paths
 from qdeck_store.forms import Field, Kind
+from qdeck_store.jobfile.building import SHELL_FIELDS
 from qdeck_tui.commands import cells
 from qdeck_tui.commands.completion import complete_cluster
 from qdeck_tui.commands.field_options import field_options, typed
 from qdeck_tui.commands.options import cluster_option, json_option, yes_option
-from qdeck_tui.commands.output import ask, print_answer, print_json, print_table, say, warn
+from qdeck_tui.commands.output import ask, print_json, print_table, say, warn
 from qdeck_tui.commands.session import open_session
 
 _ADD_FIELDS = (
     *CLUSTER_FIELDS,
     Field("url", Kind.LIST, help="The service's address, for schedulers that have one."),
     Field("set", Kind.TABLE, help="Any other config key."),
+)
+_DEFAULTS_FIELDS = (
+    *(each for each in SHELL_FIELDS if each.name != "unset"),
+    Field("unset", Kind.LIST, help="A default to take out."),
 )
 
 
@@ -68,6 +73,40 @@ def add(name: str, **flags: Any) -> None:
     session = open_session()
     say(cluster_setup.add_cluster(session, name, table, ask))
     cluster_setup.await_first_poll(session, name)
+    _tell_of_demands(session, name)
+
+
+def _tell_of_demands(session: Session, name: str) -> None:
+    from qdeck.cluster_defaults import unmet_demand
+
+    if demand := unmet_demand(session, name):
+        warn(f"{name} would refuse a job that asks for nothing. {demand.remedy}")
+
+
+@clusters.command()
+@click.argument("name", shell_complete=complete_cluster)
+@field_options(_DEFAULTS_FIELDS)
+def defaults(name: str, **flags: Any) -> None:
+    """Set what every job on a cluster asks for, such as an account.
+
+    A job's own flags, file and directives outrank these. With no flags, prints the present ones.
+
+    \b
+      qdeck clusters defaults hpc --account physics --time 1h
+      qdeck clusters defaults hpc --unset time
+    """
+    import tomlkit
+
+    from qdeck import cluster_defaults
+
+    session = open_session()
+    if given := typed(flags):
+        say(cluster_defaults.set_defaults(session, name, given))
+        _tell_of_demands(session, name)
+    elif saved := cluster_defaults.defaults(session, name):
+        say(tomlkit.dumps(saved).rstrip())
+    else:
+        warn(f"{name} has no defaults.")
 
 
 @clusters.command()
@@ -116,13 +155,3 @@ def refresh(context: click.Context, name: str | None, cluster: str | None, as_js
         if error := errors[each.name] or each.error:
             warn(f"{each.name}: {error}")
     context.exit(1 if any(errors.values()) else 0)
-
-
-@click.command()
-@json_option
-def status(as_json: bool) -> None:
-    """Print one line for a status bar or prompt.
-
-    Never starts the daemon or waits for a cluster.
-    """
-    print_answer(listing.overview(Paths.current()), as_json=as_json)

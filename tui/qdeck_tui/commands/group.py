@@ -22,7 +22,7 @@ SECTIONS = {
         "diff": "run",
         "history": "history",
         "alerts": "alerts",
-        "status": "clusters",
+        "status": "status",
     },
     "Change jobs": {
         **dict.fromkeys(("kill", "hold", "release", "clear", "restart", "resize"), "control"),

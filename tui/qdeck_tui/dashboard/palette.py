@@ -10,10 +10,12 @@ from qdeck.shells import Place
 from qdeck_store.profile import Ability
 from qdeck_store.states import Health
 from qdeck_store.text.safe import printable
+from qdeck_tui.dashboard import checkup
 from qdeck_tui.dashboard.forms.shell import run_in_terminal
 from qdeck_tui.dashboard.home import Home
 from qdeck_tui.dashboard.keys import key_name, offered
 from qdeck_tui.dashboard.table.widget import Table
+from qdeck_tui.dashboard.threads import background
 from qdeck_tui.dashboard.views.base import Command
 
 
@@ -36,6 +38,12 @@ class Commands(Provider):
             if cluster.host and not cluster.read_only:
                 place = Place.on_login_host(name)
                 yield Command(f"Open a shell on {place.label}", partial(run_in_terminal, self.app, home.session, place))
+            yield Command(
+                f"Check the cluster {name}, as doctor does", partial(checkup.check, self.app, home.session, name)
+            )
+            if not cluster.read_only:
+                edit = partial(checkup.edit_defaults, self.app, home.session, name)
+                yield Command(f"Set the defaults of {name}", partial(background, home, edit))
             yield Command(f"Rename the cluster {name}", partial(home.rename_cluster, name))
         for theme in () if self.app.no_color else sorted(self.app.available_themes):
             yield Command(f"Theme: {theme}", partial(self._use_theme, home, theme))

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from qdeck_backends.interface import KeepsCredentials
 from qdeck_backends.registry import backend_class
 from qdeck_backends.transport.factory import make_transport
+from qdeck_daemon.actions.default_job import check_default_job
 from qdeck_daemon.actions.doctor import examine
 from qdeck_daemon.detection import detect_schedulers
 from qdeck_daemon.fleet import Fleet, Worker
@@ -195,6 +196,26 @@ async def rename_cluster(services: Services, caller: Caller, request: messages.R
         services.typed_keys ^= {old, new}
     note = f" The history of the removed cluster {new} is kept under the name {displaced}." if displaced else ""
     return f"Renamed {old} to {new}.{note}"
+
+
+@handles(messages.SetDefaults)
+async def set_defaults(services: Services, caller: Caller, request: messages.SetDefaults) -> None:
+    fleet = services.fleet
+    profile = fleet.worker(request.cluster).link.profile
+    for key, value in request.values.items():
+        if value and key not in {*profile.submit_keys, "gpu_type"}:
+            raise UsageError(f"{key}: {request.cluster} has no such setting.")
+    _list_clusters_in_config(fleet, request.cluster)
+    config_editing.set_defaults(fleet.reader.paths.config, request.cluster, request.values)
+    await fleet.follow_config()
+
+
+@handles(messages.CheckDefaultJob)
+async def default_job(services: Services, caller: Caller, request: messages.CheckDefaultJob) -> list[Check]:
+    worker = services.fleet.worker(request.cluster)
+    if worker.link.config.read_only or await worker.poller.first_try():
+        return []
+    return await check_default_job(worker.link)
 
 
 def _list_clusters_in_config(fleet: Fleet, to_change: str) -> None:

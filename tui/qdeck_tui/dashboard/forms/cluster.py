@@ -4,11 +4,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from qdeck import cluster_setup
+from qdeck import cluster_defaults, cluster_setup
 from qdeck_store.config.loading import CLUSTER_FIELDS
 from qdeck_store.config.schedulers import installed
 from qdeck_store.errors import UsageError
 from qdeck_store.forms import Field, Kind
+from qdeck_tui.dashboard.forms.defaults import defaults_form
 from qdeck_tui.dashboard.forms.form import Form
 from qdeck_tui.dashboard.forms.login import asker
 from qdeck_tui.dashboard.session import DashboardSession
@@ -45,6 +46,11 @@ class AddClusterForm(Form[str]):
             raise UsageError("name: give the cluster a name.")
         self.say(f"Adding {name}…")
         self.app.notify(await self._session.run(cluster_setup.add_cluster, name, values))
+        self.say(f"Asking {name} what it demands of a job…")
+        demand = await self._session.run(cluster_defaults.unmet_demand, name)
+        if demand and self.is_attached and self.is_active:
+            self._session.read_clusters()
+            await self.app.switch_screen(await defaults_form(self._session, name, demand))
         return str(name)
 
     async def _settle(self, values: dict[str, Any]) -> None:

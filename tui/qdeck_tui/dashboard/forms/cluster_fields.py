@@ -17,6 +17,7 @@ _USUAL = (
     "time",
     "queue",
     "gpus",
+    "project",
     "array",
     "grid",
     "parallel",
@@ -28,7 +29,7 @@ _FIELDS = {each.name: each for each in (*JOB_FIELDS, *STAGING_FIELDS) if each.na
 _FIELDS["command"] = Field("command", help="What to run, as you would type it in a shell.")
 _FIELDS["native"] = replace(_FIELDS["native"], help="A script with its directives, here or at CLUSTER:PATH.")
 _FIELDS["project"] = replace(
-    _FIELDS["project"], help="A folder to run a snapshot of, as `qdeck run` does; . is this one."
+    _FIELDS["project"], help="The folder to send with the job, as `qdeck run` does. Type . for this one."
 )
 _FIELDS["args"] = replace(_FIELDS["args"], help="The script's arguments.")
 _FIELDS["slots"] = replace(_FIELDS["slots"], help="Cores for the job or each task. Using more can get it killed.")

@@ -1,6 +1,7 @@
 """The submit form, with a preview of exactly what would be sent."""
 
 import asyncio
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from qdeck_store.answers import Placement
 from qdeck_store.errors import QdeckError
 from qdeck_store.forms import Field
 from qdeck_store.jobfile.building import JobFile, read_job_file
+from qdeck_store.jobfile.projects import PROJECT_FILE, find_project
 from qdeck_store.profile import Ability
 from qdeck_store.records import Cluster
 from qdeck_store.text.safe import listed
@@ -53,6 +55,8 @@ class SubmitForm(Form[str]):
         self._session, self._cluster = session, cluster
         self._draft = Draft(like)
         self._draft.edits = {"queue": queue} if queue else {}
+        if not like and ((project := find_project(Path.cwd())) / PROJECT_FILE).is_file():
+            self._draft.edits["project"] = os.path.relpath(project)
         self._all = False
         self._previewed = ("Type a command, or open a job file.", "dim")
         self._preview = Canvas(self._draw_preview, classes="text")

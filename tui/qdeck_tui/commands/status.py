@@ -1,0 +1,18 @@
+"""`qdeck status`. A status bar runs it every few seconds, so it imports as little as it can."""
+
+import click
+
+from qdeck import listing
+from qdeck_store.config.paths import Paths
+from qdeck_tui.commands.options import json_option
+from qdeck_tui.commands.output import print_answer
+
+
+@click.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Print one line for a status bar or prompt.
+
+    Never starts the daemon or waits for a cluster.
+    """
+    print_answer(listing.overview(Paths.current()), as_json=as_json)
