@@ -22,6 +22,7 @@ from qdeck_store.answers import (
     Usage,
 )
 from qdeck_store.forms import Field
+from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.manifests import Results
 from qdeck_store.profile import TargetKind
 from qdeck_store.records import Job
@@ -272,6 +273,14 @@ class ReadLog(Request[LogChunk], frozen=True):
     stream: Literal["stdout", "stderr"]
     offset: int
     length: int
+
+
+class SearchLog(Request[LogExcerpt | None], frozen=True):
+    """None if the log has no host to search it. Progress comes meanwhile, so that a client can give up."""
+
+    uid: int
+    stream: Literal["stdout", "stderr"]
+    search: LogSearch
 
 
 class Explain(Request[Explanation], frozen=True):

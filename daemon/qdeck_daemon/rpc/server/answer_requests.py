@@ -1,5 +1,7 @@
 """Requests that only ask: why a job waits, what it uses, where one would fit, and what limits the user."""
 
+import asyncio
+
 from qdeck_backends.interface import ListsOthers
 from qdeck_daemon.actions import placing, spending
 from qdeck_daemon.actions.recorded_use import recorded_samples
@@ -9,9 +11,12 @@ from qdeck_daemon.rpc import messages
 from qdeck_daemon.rpc.server.caller import Caller
 from qdeck_daemon.rpc.server.services import Handlers, Services
 from qdeck_store.activity import Activity, Sample
-from qdeck_store.answers import Explanation, Placement, Spending, Usage
+from qdeck_store.answers import Explanation, Placement, Progress, Spending, Usage
 from qdeck_store.db.parts import in_scheduler
+from qdeck_store.log_search import LogExcerpt
 from qdeck_store.records import Job
+
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.2
 
 handles = Handlers()
 
@@ -68,3 +73,15 @@ async def list_others(services: Services, caller: Caller, request: messages.List
     if not isinstance(link.backend, ListsOthers):
         return None
     return with_array_rows(await link.backend.jobs_of(request.user, request.account), link.name, link.clock.now())
+
+
+@handles(messages.SearchLog)
+async def search_log(services: Services, caller: Caller, request: messages.SearchLog) -> LogExcerpt | None:
+    worker, job = services.fleet.job(request.uid)
+    searching = asyncio.create_task(services.inquiries.search_log(worker.link, job, request.stream, request.search))
+    try:
+        while not (await asyncio.wait([searching], timeout=_SECONDS_BETWEEN_SIGNS_OF_LIFE))[0]:
+            caller.report(Progress("searching", 0, request.search.length))
+        return searching.result()
+    finally:
+        searching.cancel()
