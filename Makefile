@@ -10,7 +10,7 @@ CLUSTERS ?=
 # Without bytecode, every process that a test starts compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint test-clusters test-versions test-long bench
+.PHONY: run test lint docs test-clusters test-versions test-long bench
 
 run: .venv/.installed
 	@$(BIN)/qdeck
@@ -24,6 +24,9 @@ lint: .venv/.installed-dev
 	SHELLCHECK=$(BIN)/shellcheck scripts/check_shell.sh
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed
+	$(BIN)/python -m scripts.reference
 
 # Starts services with the options $(1) and runs the tests that the marks $(2) select, in a bed of its own, which goes
 # away however the run ends.

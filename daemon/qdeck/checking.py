@@ -15,14 +15,18 @@ from qdeck_store.errors import QdeckError, StoreError
 
 
 class CheckFields(Struct, frozen=True, kw_only=True):
-    # None for the store and the config.
     cluster: str | None
+    """The cluster's name. It is null for the checks of the store and the config."""
     name: str
+    """What was checked."""
     ok: bool
+    """Whether it passed."""
     detail: str
+    """What was found."""
     remedy: str | None
-    # Changes to the cluster's defaults that would help.
+    """What to do about a failure."""
     defaults: dict[str, str | list[str] | None] | None
+    """Changes to the cluster's defaults that would help."""
 
 
 def doctor(

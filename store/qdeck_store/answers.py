@@ -70,30 +70,42 @@ class Fit(StrEnum):
 
 class Placement(Struct, frozen=True):
     cluster: str
+    """The cluster's name."""
     pool: str
+    """The queue's name."""
     fit: Fit
+    """How soon the job could start there."""
     why: str
+    """The reason."""
     slots_free: int | None
+    """How many slots are free there."""
     slots_waiting: int | None
-    # In ISO 8601, for a job that would wait, where that can be told.
+    """How many slots other jobs are waiting for."""
     expected_start: str | None = None
-    # Whether the job names another queue, so that it would have to be changed to go here.
+    """When a job that would wait is expected to start."""
     needs_queue: bool = False
+    """Whether the job names another queue, and so would have to be changed to go here."""
 
 
 class Spending(Struct, frozen=True, kw_only=True):
     """What the jobs of one name and one account have had of a cluster. Each task counts as a job."""
 
     cluster: str
+    """The cluster's name."""
     account: str | None
+    """The account that paid."""
     name: str | None
+    """The jobs' name."""
     jobs: int
+    """How many there were. Each task counts as a job."""
     core_hours: float
+    """The core-hours that they held."""
     gpu_hours: float
-    # Held without computing. None if no run's CPU time is known.
+    """The GPU-hours that they held."""
     wasted_core_hours: float | None
-    # Held by jobs that failed, whether they computed or not.
+    """The core-hours held without computing. It is null if no run's CPU time is known."""
     failed_core_hours: float
+    """The core-hours held by jobs that failed, whether they computed or not."""
 
 
 class Usage(Struct, frozen=True):
@@ -155,14 +167,16 @@ class Progress(Struct, frozen=True):
 class ActionResult(Struct, frozen=True):
     """How an action went for one job, with the exit status that a command would give."""
 
-    # After a restart, the job to follow.
     ref: str
+    """The job's REF. After a restart, it is that of the job to follow."""
     status: int
+    """The exit status that a command for this job alone would give."""
     message: str
-    # Sentences on what else the user should know, such as which files were left out.
+    """What happened."""
     notes: Sequence[str] = ()
-    # The further jobs of a submit that made several.
+    """Sentences on what else you should know, such as which files were left out."""
     other_refs: Sequence[str] = ()
+    """The further jobs of a submit that made several."""
 
     @property
     def refs(self) -> list[str]:
@@ -226,22 +240,29 @@ class FileChange(Struct, frozen=True):
     """How one file differs between two sets of a job's files."""
 
     name: str
-    # added, removed or changed.
+    """The file's name."""
     change: str
-    # A unified diff, or else why there is none.
+    """It was `added`, `removed` or `changed`."""
     patch: str | None = None
+    """A unified diff."""
     note: str | None = None
+    """Why there is no diff."""
 
 
 class Clutter(Struct, frozen=True, kw_only=True):
     """Something that qdeck made on a cluster, and that `clean` may remove."""
 
     cluster: str
+    """The cluster's name."""
     kind: Literal["job", "snapshot", "environment"]
+    """What the folder holds."""
     path: str
-    # The REF of a job, or the project of a snapshot.
+    """Its path."""
     of: str | None = None
+    """The REF of a job, or the project of a snapshot."""
     size: int | None = None
-    # Why it stays, if it does.
+    """Its size."""
     kept: str | None = None
+    """Why it stays, if it does."""
     removed: bool = False
+    """Whether this command removed it."""

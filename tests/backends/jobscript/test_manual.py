@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from qdeck_store.jobfile.building import JOB_FIELDS, STAGING_FIELDS, read_job_file
+from qdeck_store.jobfile.building import read_job_file
 
 ROOT = Path(__file__).parents[3]
 MANUAL = (ROOT / "docs/reference/job-files.md").read_text()
@@ -24,8 +24,6 @@ def test_the_manuals_job_file_runs(qdeck):
     assert (qdeck.cwd / fetched).read_text() == "1000000000\n"
 
 
-def test_every_key_and_example_is_listed():
-    keys = {each.name for each in (*JOB_FIELDS, *STAGING_FIELDS)}
-    assert keys <= set(re.findall(r"`\[?(\w+)]?`", MANUAL))
+def test_every_example_is_listed():
     listed = re.findall(r"\.\./examples/jobs/(\w+)/job.toml", MANUAL)
     assert sorted(listed) == sorted(path.name for path in (ROOT / "examples/jobs").iterdir())

@@ -33,7 +33,16 @@ _DEFAULTS_FIELDS = (
 @json_option
 @click.pass_context
 def clusters(context: click.Context, cluster: str | None, as_json: bool) -> None:
-    """List, add, rename or remove clusters."""
+    """List, add, rename or remove clusters.
+
+    The list shows each cluster's health, the age of its data, and how many scheduler commands qdeck runs there in a
+    minute.
+
+    \b
+    Examples:
+      qdeck clusters
+      qdeck clusters add hpc --host me@login.hpc.example.org
+    """
     if context.invoked_subcommand:
         return
     found = [cluster_fields(each) for each in freshness.polled(open_session(), cluster).values()]
@@ -60,9 +69,14 @@ def clusters(context: click.Context, cluster: str | None, as_json: bool) -> None
 @click.argument("name")
 @field_options(_ADD_FIELDS)
 def add(name: str, **flags: Any) -> None:
-    """Add a cluster to the config.
+    """Add a cluster to the config file.
 
-    Without --scheduler, logs in to the host and finds out which one answers there.
+    If you leave out --scheduler, qdeck logs in to the host and finds out which scheduler answers there.
+
+    \b
+    Examples:
+      qdeck clusters add hpc --host me@login.hpc.example.org
+      qdeck clusters add brain --host brain --setup 'module load sge'
     """
     from qdeck import cluster_setup
 
@@ -89,9 +103,10 @@ def _tell_of_demands(session: Session, name: str) -> None:
 def defaults(name: str, **flags: Any) -> None:
     """Set what every job on a cluster asks for, such as an account.
 
-    A job's own flags, file and directives outrank these. With no flags, prints the present ones.
+    A job's own flags, file and directives override these. With no flags, it prints the present defaults.
 
     \b
+    Examples:
       qdeck clusters defaults hpc --account physics --time 1h
       qdeck clusters defaults hpc --unset time
     """
@@ -115,7 +130,11 @@ def defaults(name: str, **flags: Any) -> None:
 def rename(old: str, new: str) -> None:
     """Give a cluster another name.
 
-    Its jobs, history and connection stay, and its REFs start with the new name.
+    Its jobs, history and connection stay. Its REFs then start with the new name.
+
+    \b
+    Example:
+      qdeck clusters rename brain neuro
     """
     from qdeck.cluster_setup import rename_cluster
 
@@ -126,9 +145,14 @@ def rename(old: str, new: str) -> None:
 @click.argument("name", shell_complete=complete_cluster)
 @yes_option
 def remove(name: str, yes: bool) -> None:
-    """Remove a cluster from the config.
+    """Remove a cluster from the config file.
 
-    Its jobs keep running, and its history stays. Asks first only if it has live jobs, or nodes that are being billed.
+    Its jobs keep running, and its history stays. qdeck asks first if the cluster has live jobs, or nodes that are being
+    billed.
+
+    \b
+    Example:
+      qdeck clusters remove neuro
     """
     from qdeck.cluster_setup import remove_cluster
 
@@ -141,9 +165,13 @@ def remove(name: str, yes: bool) -> None:
 @json_option
 @click.pass_context
 def refresh(context: click.Context, name: str | None, cluster: str | None, as_json: bool) -> None:
-    """Poll jobs, slots, pools and scratch now.
+    """Ask the clusters for jobs, nodes and disks now.
 
-    Waits for the answer, and exits with 1 if a cluster gave none.
+    It waits for the answers. It exits with 1 if a cluster gave none.
+
+    \b
+    Example:
+      qdeck refresh hpc
     """
     session = open_session()
     name = name or cluster

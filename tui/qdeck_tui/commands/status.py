@@ -11,8 +11,13 @@ from qdeck_tui.commands.output import print_answer
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Print one line for a status bar or prompt.
+    """Print one line for a status bar or a prompt.
 
-    Never starts the daemon or waits for a cluster.
+    The line counts your jobs, and any cloud nodes that are being billed. This command never starts the daemon or waits
+    for a cluster. For tmux, add `set -g status-right '#(qdeck status)'` to its config.
+
+    \b
+    Example:
+      qdeck status
     """
     print_answer(listing.overview(Paths.current()), as_json=as_json)

@@ -39,7 +39,7 @@ class Browser(Screen[None]):
         key("x", "files_delete", "Delete", "Remove it from the cluster"),
         key("s", "files_sort", "Sort", "Sort by size, or by name again"),
         key("u", "files_measure", "Measure", "Measure the folders, and sort by size"),
-        key("f5", "files_reload", "Reload", show=False),
+        key("f5", "files_reload", "Reload", "Read the folder again", show=False),
         key("j,down", "down", "Down", action="step(1)", show=False),
         key("k,up", "up", "Up", action="step(-1)", show=False),
         key("pagedown,ctrl+f", "page_down", "Page down", action="page(1)", show=False),

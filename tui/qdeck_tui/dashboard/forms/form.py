@@ -27,13 +27,13 @@ _MOST_MESSAGE_LINES = 5
 class Form(Dialog[Result]):
     AUTO_FOCUS = ""
     BINDINGS = [
-        key("enter", "accept_line", "OK"),
-        key("ctrl+s", "accept", "OK"),
+        key("enter", "accept_line", "OK", "Accept the form"),
+        key("ctrl+s", "accept", "OK", "Accept it from any field, even a list"),
         key("escape", "cancel", "Cancel"),
-        key("tab", "next_field", "Next", action="field(1)"),
-        key("shift+tab", "previous_field", "Previous", action="field(-1)", show=False),
-        key("down", "field_below", "Next", action="arrow(1)", show=False),
-        key("up", "field_above", "Previous", action="arrow(-1)", show=False),
+        key("tab", "next_field", "Next", "Go to the next field", action="field(1)"),
+        key("shift+tab", "previous_field", "Previous", "Go to the previous field", action="field(-1)", show=False),
+        key("down", "field_below", "Next", "Go to the field below", action="arrow(1)", show=False),
+        key("up", "field_above", "Previous", "Go to the field above", action="arrow(-1)", show=False),
     ]
 
     def __init__(

@@ -39,14 +39,14 @@ class SubmitForm(Form[str]):
 
     BINDINGS = [
         key("enter", "accept_line", "Submit"),
-        key("ctrl+s", "accept", "Submit"),
+        key("ctrl+s", "accept", "Submit", "Submit from any field, even a list"),
         key("escape", "cancel", "Cancel"),
-        key("ctrl+o", "open_file", "Open"),
-        key("f2", "save_file", "Save"),
-        key("f3", "all_keys", "More"),
-        key("f4", "place", "Best fit"),
-        key("pagedown", "preview_down", "Preview", action="preview(1)"),
-        key("pageup", "preview_up", "Preview", action="preview(-1)", show=False),
+        key("ctrl+o", "open_file", "Open", "Open a job file or a script"),
+        key("f2", "save_file", "Save", "Save a job file, keeping its comments"),
+        key("f3", "all_keys", "More", "Show every field"),
+        key("f4", "place", "Best fit", "Take the cluster and queue that fit best"),
+        key("pagedown", "preview_down", "Preview", "Scroll the preview down", action="preview(1)"),
+        key("pageup", "preview_up", "Preview", "Scroll the preview up", action="preview(-1)", show=False),
     ]
 
     def __init__(

@@ -43,9 +43,9 @@ class ResultsPage(Dialog[None]):
     AUTO_FOCUS = "VerticalScroll"
     BINDINGS = [
         key("escape,q,enter", "cancel", "Close"),
-        key("right,l", "results_right", "Column", action="column(1)"),
-        key("left,h", "results_left", "Previous column", action="column(-1)", show=False),
-        key("s", "results_sort", "Sort by it", action="sort"),
+        key("right,l", "results_right", "Column", "Choose the next column", action="column(1)"),
+        key("left,h", "results_left", "Previous column", "Choose the previous column", action="column(-1)", show=False),
+        key("s", "results_sort", "Sort by it", "Sort by the chosen column", action="sort"),
         key("j", "page_step_down", "Down", action="step(1)", show=False),
         key("k", "page_step_up", "Up", action="step(-1)", show=False),
     ]
