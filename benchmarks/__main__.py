@@ -17,6 +17,7 @@ PARTS = {
     "slow-link": "slow_link",
     "project": "project",
     "forward": "forward",
+    "log-search": "log_search",
     "bulk-kill": "bulk_kill",
     "sweep": "sweep",
     "week": "week",

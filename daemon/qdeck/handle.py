@@ -148,13 +148,13 @@ class Job(JobFields, frozen=True, kw_only=True):
             if grep and job.has_many_tasks:
                 matches = log_reading.search_tasks(session, job, grep, stderr=stderr, tail=tail)
                 return "".join(f"{task.ref}: {line}\n" for task, line in matches)
-            chunks = log_reading.log_bytes(session, job, stderr=stderr, tail=tail)
+            chunks = log_reading.log_bytes(session, job, stderr=stderr, tail=tail, grep=grep)
             return "".join(line for batch in log_reading.log_lines(chunks, grep=grep) for line in batch.lines)
 
     def follow(self, *, stderr: bool = False, tail: int | None = None, grep: str | None = None) -> Iterator[str]:
         """Its lines as they come, until it ends."""
         with self._opened() as (session, job):
-            chunks = log_reading.log_bytes(session, job, stderr=stderr, tail=tail, follow=True)
+            chunks = log_reading.log_bytes(session, job, stderr=stderr, tail=tail, follow=True, grep=grep)
             for batch in log_reading.log_lines(chunks, grep=grep):
                 yield from batch.lines
 

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from qdeck import pack_logs
+from qdeck.log_search import Report, Sieve
 from qdeck.log_text import LINE_MOVE, MOVES_UP, Batch, clean_lines, without_colours
 from qdeck.refs import as_stored, read_back
 from qdeck.session import Session
-from qdeck_daemon.rpc.messages import ReadLog
+from qdeck_daemon.rpc.messages import ReadLog, SearchLog
 from qdeck_store.answers import LogChunk
 from qdeck_store.db.parts import earlier_attempts
 from qdeck_store.errors import Refused, Unreachable, UsageError
+from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.text.safe import listed
@@ -49,6 +52,16 @@ class Log:
         """A negative offset counts from the end."""
         return self._session.client.call(ReadLog(self.job.uid, self._stream, offset, length))
 
+    def search(self, search: LogSearch, report: Report) -> LogExcerpt | None:
+        """Ask the log's host. None if it has none, or if its grep fails."""
+        request = SearchLog(self.job.uid, self._stream, search)
+        excerpt = self._session.client.call(request, progress=lambda _: report(search.offset))
+        if excerpt and excerpt.problem:
+            problem = excerpt.problem.rstrip(".")
+            self._session.note(f"The host could not search {self.job.ref}'s log, so all of it is read: {problem}.")
+            return None
+        return excerpt
+
     def next_turn(self, offset: int, length: int) -> Turn:
         """Read on from `offset`. Turns come less often while nothing is new, and stop at the end of an ended job."""
         # Judged before reading, so that the last words are never missed.
@@ -73,8 +86,11 @@ class Log:
         self._pause = min(pause * 1.5, _SLOWEST_FOLLOW)
         return pause
 
-    def so_far(self, tail: int | None = None) -> Iterator[bytes]:
+    def so_far(self, tail: int | None = None, sieve: Sieve | None = None) -> Iterator[bytes]:
         """What it holds now, or the last `tail` lines of that."""
+        if sieve:
+            yield from (data for data, _ in sieve.chunks(self._start_of_last(tail)))
+            return
         chunk = self.read(self._start_of_last(tail), MIB)
         end = chunk.size
         yield chunk.data
@@ -82,7 +98,7 @@ class Log:
             chunk = self.read(offset, MIB)
             yield chunk.data
 
-    def follow(self, tail: int | None = None) -> Iterator[bytes]:
+    def follow(self, tail: int | None = None, sieve: Sieve | None = None) -> Iterator[bytes]:
         """Like `so_far`, and then all that comes until the job ends."""
         with self._session.client.watch([self.job.cluster]):
             offset, complaint = None, None
@@ -98,6 +114,14 @@ class Log:
                 if turn.chunk:
                     offset = turn.chunk.offset + len(turn.chunk.data)
                     yield turn.chunk.data
+                    if sieve:
+                        sieve.pass_whole(turn.chunk.data)
+                    if sieve and turn.pause == 0:
+                        # The next turn meets the same error, and knows whether to wait.
+                        with suppress(Refused, Unreachable):
+                            for data, end in sieve.chunks(offset, turn.chunk.size):
+                                offset = end
+                                yield data
                 elif turn.complaint != complaint:
                     complaint = turn.complaint
                     self._session.note(f"{complaint} Still waiting.")
@@ -146,8 +170,16 @@ def _look_back(data: bytes, lines: int) -> tuple[int | None, int]:
 
 
 def log_bytes(
-    session: Session, job: Job, *, stderr: bool = False, tail: int | None = None, follow: bool = False
+    session: Session,
+    job: Job,
+    *,
+    stderr: bool = False,
+    tail: int | None = None,
+    follow: bool = False,
+    grep: str | None = None,
+    report: Report = lambda _: None,
 ) -> Iterator[bytes]:
+    """With `grep`, lines that can't show that text may be left out; `log_lines` judges the others."""
     if job.has_many_tasks:
         task = session.reader.representative_task(job.uid) or job
         raise UsageError(f"{job.ref} is an array; name a task, such as {task.ref}, or search them all with --grep.")
@@ -156,7 +188,8 @@ def log_bytes(
     log = Log(session, job, "stderr" if stderr else "stdout")
     if job.pack_uid:
         return pack_logs.of_task(log.follow() if follow else log.so_far(), job.task_number, None if follow else tail)
-    return log.follow(tail) if follow else log.so_far(tail)
+    sieve = Sieve(log, grep, report) if grep else None
+    return log.follow(tail, sieve) if follow else log.so_far(tail, sieve)
 
 
 def attempt_of(session: Session, job: Job, number: int) -> Job:
@@ -180,7 +213,13 @@ def log_lines(chunks: Iterable[bytes], *, grep: str | None = None, keep_colours:
 
 
 def search_tasks(
-    session: Session, array: Job, text: str, *, stderr: bool = False, tail: int | None = None
+    session: Session,
+    array: Job,
+    text: str,
+    *,
+    stderr: bool = False,
+    tail: int | None = None,
+    report: Report = lambda _: None,
 ) -> Iterator[tuple[Job, str]]:
     """Each matching line, without its line break, in the order of the tasks. Logs that can't be read are named."""
     array = read_back(session, array)
@@ -189,8 +228,9 @@ def search_tasks(
     for _, group in groupby(started, lambda task: task.pack_uid or task.uid):
         tasks = list(group)
         try:
-            for task, chunks in _logs_of(session, tasks, stderr, tail):
+            for task, chunks in _logs_of(session, tasks, stderr, tail, text, report):
                 for batch in log_lines(chunks, grep=text):
+                    report(0)
                     yield from ((task, line.removesuffix("\n")) for line in batch.lines)
         except Refused as error:
             unread |= {task.ref: str(error) for task in tasks}
@@ -202,11 +242,11 @@ def search_tasks(
 
 
 def _logs_of(
-    session: Session, tasks: list[Job], stderr: bool, tail: int | None
+    session: Session, tasks: list[Job], stderr: bool, tail: int | None, text: str, report: Report
 ) -> Iterator[tuple[Job, Iterable[bytes]]]:
     """Of one task, or of several in one pack, whose log is read once."""
     if len(tasks) == 1:
-        yield tasks[0], log_bytes(session, tasks[0], stderr=stderr, tail=tail)
+        yield tasks[0], log_bytes(session, tasks[0], stderr=stderr, tail=tail, grep=text, report=report)
         return
     by_number = {task.task_number: task for task in tasks}
     pieces = pack_logs.by_task(Log(session, tasks[0], "stderr" if stderr else "stdout").so_far())

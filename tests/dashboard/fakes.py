@@ -134,6 +134,7 @@ class Client:
             messages.ReadRecords: {},
             messages.ReadSamples: [],
             messages.ReadLog: self._read_log,
+            messages.SearchLog: None,
         }
 
     def asked(self, kind):

@@ -2,9 +2,6 @@
 
 import time
 
-from hypothesis import given
-from hypothesis import strategies as st
-
 from qdeck_daemon.rpc.messages import (
     Explain,
     MeasureUsage,
@@ -155,15 +152,6 @@ async def test_paging_through_a_log_takes_bounded_memory_and_a_rewritten_log_is_
     log[:] = b"again\n"
     await stretch.later()
     assert stretch.lines == [b"again"]
-
-
-@given(st.integers(buffer.CHUNK - 8, buffer.CHUNK + 2), st.booleans())
-async def test_a_match_across_two_ranges_is_found(gap, forward):
-    stretch = buffer_of(b"." * gap + b"Needle" + b"." * gap)
-    await stretch.load(0)
-    start = 0 if forward else stretch.size
-    assert await stretch.find("needle", start, forward=forward, report=lambda _: None) == gap
-    assert await stretch.find("NEEDLE", start, forward=forward, report=lambda _: None) is None
 
 
 async def test_a_job_that_was_preempted_shows_its_runs_and_the_highest_peak(site, dashboard):

@@ -61,7 +61,7 @@ def logs(
         else:
             sys.stdout.buffer.writelines(f"{task.ref}: {line}\n".encode() for task, line in matches)
         return
-    chunks = log_bytes(session, job, stderr=stderr, tail=tail, follow=follow)
+    chunks = log_bytes(session, job, stderr=stderr, tail=tail, follow=follow, grep=grep)
     if raw:
         for data in chunks:
             sys.stdout.buffer.write(data)

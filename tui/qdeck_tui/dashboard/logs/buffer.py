@@ -1,6 +1,5 @@
 """A stretch of a log of any size, read by ranges."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from itertools import accumulate
@@ -10,7 +9,6 @@ from qdeck_store.answers import LogChunk
 
 CHUNK = 128 * 1024
 MOST = 8 * CHUNK
-_SEARCH_CHUNK = 2 * 1024 * 1024
 
 Read = Callable[[int, int], Awaitable[LogChunk]]
 
@@ -70,28 +68,12 @@ class LogBuffer:
             data = (self._data + chunk.data)[-MOST:]
             self._keep(data, self._end + len(chunk.data) - len(data), chunk.size)
 
-    async def find(self, text: str, start: int, *, forward: bool, report: Callable[[int], None]) -> int | None:
-        """The offset of the nearest match that begins from `start` on, or before it. Capitals make it exact."""
-        needle, exact = text.encode(errors="replace"), bool(re.search("[A-Z]", text))
-        length = CHUNK
-        while start < self.size if forward else start > 0:
-            report(start)
-            low = start if forward else max(0, start - length)
-            high = start + length if forward else start
-            chunk = await self._read(low, high - low + len(needle) - 1)
-            self.size = chunk.size
-            data = chunk.data if exact else chunk.data.lower()
-            if (found := data.find(needle) if forward else data.rfind(needle)) >= 0:
-                return chunk.offset + found
-            start, length = high if forward else low, min(2 * length, _SEARCH_CHUNK)
-        return None
-
     def _keep(self, data: bytes, start: int, size: int) -> None:
         self._data, self._start, self.size = data, start, size
         self.lines = data.removesuffix(b"\n").split(b"\n") if data else []
         self.offsets = list(accumulate((len(line) + 1 for line in self.lines), initial=start))[:-1]
-        if start and len(self.lines) > 1:
-            # The first line is only the end of one.
+        if start and len(self.lines) > 1 and len(self.lines[0]) < CHUNK // 4:
+            # The first line is only the end of one. A long one stays, since a match may be in it.
             del self.lines[0], self.offsets[0]
         if MOVES_UP.search(data):
             self._apply_moves()

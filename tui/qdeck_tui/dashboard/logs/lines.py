@@ -13,6 +13,7 @@ from qdeck_tui.dashboard.drawing.spans import wrapped
 from qdeck_tui.dashboard.logs.buffer import LogBuffer
 
 _LONGEST_LINE = 4000
+_ROWS_BEFORE_MATCH = 5
 
 
 class LogLines(Painted, can_focus=True):
@@ -22,6 +23,8 @@ class LogLines(Painted, can_focus=True):
         # The offset of the first line in view; None keeps the end in view.
         self.top: int | None = None
         self.needle = ""
+        # The offset of the match that a search has gone to.
+        self.match: int | None = None
         self.notice = "Reading…"
         self.lines_in_view = 0
         self._strips: list[Strip] = []
@@ -56,7 +59,10 @@ class LogLines(Painted, can_focus=True):
 
     def _rows(self, index: int) -> list[Strip]:
         line = self.buffer.lines[index]
-        if len(line) > _LONGEST_LINE:
+        at = -1 if self.match is None else self.match - self.buffer.offsets[index]
+        if 0 <= at < len(line):
+            line = _around(line, at, self.size.width)
+        elif len(line) > _LONGEST_LINE:
             # Of a progress bar only the end shows, and of any other long line the start.
             line = line[line.rfind(b"\r", 0, max(0, len(line) - _LONGEST_LINE // 2)) + 1 :]
         if len(line) > _LONGEST_LINE:
@@ -75,3 +81,12 @@ class LogLines(Painted, can_focus=True):
         if not self._strips and y < len(notice := wrapped(self.notice, self.columns, "dim")):
             return self.painter.strip(notice[y], self.columns, self.ground)
         return (self._strips[y] if y < len(self._strips) else Strip([])).adjust_cell_length(self.columns, self.ground)
+
+
+def _around(line: bytes, match: int, width: int) -> bytes:
+    """The part of a line that shows a match: the update of a progress bar that had it, and little before it."""
+    start, end = line.rfind(b"\r", 0, match) + 1, line.find(b"\r", match)
+    end = len(line) if end < 0 else end
+    if match - start <= _ROWS_BEFORE_MATCH * width:
+        return line[start:end]
+    return "…".encode() + line[match - width : end].decode(errors="ignore").encode()

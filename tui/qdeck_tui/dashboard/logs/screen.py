@@ -1,13 +1,16 @@
 """The log viewer's screen: following, moving, searching, and changing stream or task."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 
 from textual.app import ComposeResult
 from textual.screen import Screen
 
+from qdeck import log_search
 from qdeck.log_reading import Log, Stream, Turn, search_tasks
 from qdeck.session import Session
 from qdeck_store.errors import QdeckError, Refused
@@ -23,7 +26,7 @@ from qdeck_tui.dashboard.keys import KeyBar, key
 from qdeck_tui.dashboard.logs.buffer import CHUNK, LogBuffer
 from qdeck_tui.dashboard.logs.lines import LogLines
 from qdeck_tui.dashboard.session import DashboardSession
-from qdeck_tui.dashboard.threads import background, in_thread
+from qdeck_tui.dashboard.threads import background, in_thread, on_loop
 
 # How often to check whether the end has come back into view.
 _IDLE_PAUSE = 0.5
@@ -66,7 +69,7 @@ class LogScreen(Screen[None]):
         self._search = SearchBar(placeholder="Text to find; capitals make it exact")
         self._search.display = False
         self._status = Span("")
-        self._match: int | None = None
+        self._is_searching = False
         # A failed job with nothing in its stdout has said why in its stderr, until the user chooses.
         self._may_turn_to_stderr = True
         # One change to the buffer at a time.
@@ -85,7 +88,7 @@ class LogScreen(Screen[None]):
     def _open(self) -> None:
         self.workers.cancel_node(self)
         lines = self._lines
-        lines.buffer, lines.top, lines.notice, self._match = self._new_buffer(), None, "Reading…", None
+        lines.buffer, lines.top, lines.notice, lines.match = self._new_buffer(), None, "Reading…", None
         self._show()
         background(self, self._follow)
 
@@ -155,7 +158,11 @@ class LogScreen(Screen[None]):
         return {"again": has_text, "task": is_task, "log_all_tasks": has_text and is_task}.get(action, True)
 
     def action_log_close(self) -> None:
-        self.dismiss()
+        if self._is_searching:
+            self.workers.cancel_group(self, "going")
+            self._show(Span("search stopped", "warn"))
+        else:
+            self.dismiss()
 
     def action_log_stream(self) -> None:
         self._may_turn_to_stderr = False
@@ -171,14 +178,16 @@ class LogScreen(Screen[None]):
         self._open()
 
     def action_log_top(self) -> None:
-        self._match = None
+        self._lines.match = None
         background(self, partial(self._go_to, 0), "going")
 
     async def _go_to(self, offset: int, above: int = 0) -> None:
         lines = self._lines
         lines.top = lines.buffer.offsets[lines.first_index] if lines.buffer.offsets else 0
         if await self._read(partial(lines.buffer.load, offset)) and lines.buffer.offsets:
-            lines.top = lines.buffer.offsets[max(0, lines.buffer.index_of(offset) - above)]
+            index = lines.buffer.index_of(offset)
+            # Long lines above must not push this one out of view.
+            lines.top = lines.buffer.offsets[min(index, max(0, index - above, lines.page_before(index + 1)))]
             self._show()
 
     def action_step(self, count: int) -> None:
@@ -186,7 +195,7 @@ class LogScreen(Screen[None]):
         if not buffer.lines:
             return
         index, last = max(0, lines.first_index + count), lines.last_page
-        lines.top, self._match = None if index >= last and buffer.at_end else buffer.offsets[min(index, last)], None
+        lines.top, lines.match = None if index >= last and buffer.at_end else buffer.offsets[min(index, last)], None
         self._show()
         margin = 3 * lines.size.height
         if self._reading.locked():
@@ -218,10 +227,34 @@ class LogScreen(Screen[None]):
     async def action_find(self) -> None:
         await drained(self._search)
         self.action_stop()
-        self._lines.needle, self._match = self._search.value, None
+        self._lines.needle, self._lines.match = self._search.value, None
         self._show()
         if self._search.value:
             self.action_again(self._lines.top is not None)
+
+    @contextmanager
+    def _searching(self, describe: Callable[[int], str]) -> Iterator[log_search.Report]:
+        """Gives the report for a search in a thread, which ends that search once this block is left."""
+        is_over = threading.Event()
+
+        def show(offset: int) -> None:
+            if not is_over.is_set():
+                self._status = Span(f"{describe(offset)}; esc stops", "info")
+                self._title.redraw()
+
+        show_on_loop = on_loop(show)
+
+        def report(offset: int) -> None:
+            if is_over.is_set():
+                raise Refused("The search was stopped.")
+            show_on_loop(offset)
+
+        self._is_searching = True
+        try:
+            yield report
+        finally:
+            self._is_searching = False
+            is_over.set()
 
     def action_log_all_tasks(self) -> None:
         background(self, self._search_all_tasks, "going")
@@ -231,12 +264,12 @@ class LogScreen(Screen[None]):
 
         def search(session: Session) -> list[tuple[str, str]]:
             array = session.reader.job(self._job.parent_uid or 0) or self._job
-            matches = search_tasks(session, array, text, stderr=self._stream == "stderr")
+            matches = search_tasks(session, array, text, stderr=self._stream == "stderr", report=report)
             return [(task.ref, line.expandtabs()) for task, line in islice(matches, _MOST_MATCHES)]
 
-        self._show(Span("searching all tasks", "info"))
         try:
-            rows, notes = await self._session.run_noting(search)
+            with self._searching(lambda _: "searching all tasks") as report:
+                rows, notes = await self._session.run_noting(search)
         except QdeckError as error:
             self._show(Span(error, "bad"))
             return
@@ -249,21 +282,22 @@ class LogScreen(Screen[None]):
         background(self, partial(self._find, forward), "going")
 
     async def _find(self, forward: bool) -> None:
-        lines, buffer = self._lines, self._lines.buffer
-        in_view = buffer.size if lines.top is None else lines.top
-        start = in_view if self._match is None else self._match + (1 if forward else 0)
+        lines = self._lines
+        in_view = lines.buffer.size if lines.top is None else lines.top
+        start = in_view if lines.match is None else lines.match + (1 if forward else 0)
 
-        def report(offset: int) -> None:
-            self._status = Span(f"searching, at {format_size(offset)}", "info")
-            self._title.redraw()
+        def search(session: Session) -> int | None:
+            log = Log(session, self._job, self._stream)
+            return log_search.find(log, lines.needle, start, forward=forward, report=report)
 
         try:
-            found = await buffer.find(lines.needle, start, forward=forward, report=report)
+            with self._searching(lambda offset: f"searching, at {format_size(offset)}") as report:
+                found = await self._session.run(search)
         except QdeckError as error:
             self._show(Span(error, "bad"))
             return
         if found is None:
             self._show(Span(f"no match {'below' if forward else 'above'}", "warn"))
         else:
-            self._match = found
+            lines.match = found
             await self._go_to(found, above=2)
