@@ -16,7 +16,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import click
-from textual.keys import key_to_character
+from textual.keys import format_key
 
 from qdeck_backends.registry import backend_class
 from qdeck_store.config.schedulers import BUILT_IN
@@ -247,9 +247,8 @@ def filter_fields(tab: str) -> str:
 
 
 def _key_name(name: str) -> str:
-    character = key_to_character(name) or ""
-    if character.isprintable() and character.strip():
-        return character
+    if len(symbol := format_key(name)) == 1 and symbol.isascii():
+        return symbol
     return name.upper() if name[1:].isdigit() else name
 
 

@@ -74,7 +74,7 @@ class Operation:
     destructive: bool = False
     # The backend is asked for the `work_at_risk` first, and if there is any, so is the user.
     may_stop_work: bool = False
-    # For `--help`: sentences to follow the title, and the flags of an example.
+    # For `--help`: sentences in place of the title, and the flags of an example.
     help: str = ""
     example: str = ""
 

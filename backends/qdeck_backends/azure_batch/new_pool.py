@@ -27,11 +27,16 @@ _MOUNT_OPTIONS = "-o vers=3.0,dir_mode=0777,file_mode=0777,sec=ntlmssp,noperm,mf
 
 
 SCALE_FIELDS = (
-    Field("max_nodes", Kind.COUNT, help="It grows to this while tasks wait; 4 for a new pool."),
-    Field("idle_timeout", Kind.DURATION, help="It shrinks to none after this; 15m for a new pool."),
-    Field("max_spot", Kind.COUNT, "Max Spot nodes", "Cheaper nodes, used first, that Azure may take back."),
-    Field("nodes", Kind.COUNT, "Fixed nodes", "In place of those three: billed until you delete them."),
-    Field("spot", Kind.COUNT, "Fixed Spot nodes", "Likewise, of Spot nodes."),
+    Field("max_nodes", Kind.COUNT, help="The most nodes that it grows to while tasks wait. A new pool has 4."),
+    Field("idle_timeout", Kind.DURATION, help="How long it idles before it shrinks to nothing. A new pool has 15m."),
+    Field(
+        "max_spot",
+        Kind.COUNT,
+        "Max Spot nodes",
+        "The most Spot nodes: cheaper ones, used first, that Azure may take back.",
+    ),
+    Field("nodes", Kind.COUNT, "Fixed nodes", "A fixed number of nodes. They are billed until you delete them."),
+    Field("spot", Kind.COUNT, "Fixed Spot nodes", "A fixed number of Spot nodes."),
 )
 
 
@@ -45,25 +50,31 @@ def fields(supported: Sequence[Image]) -> tuple[Field, ...]:
     names = ("linux", "windows", *(image.name for image in supported))
     agents = tuple(sorted({image.agent for image in supported}))
     return (
-        Field("vm_size", label="VM size", choices=sizes.COMMON, default=sizes.COMMON[0], help="Any size Batch offers."),
+        Field(
+            "vm_size",
+            label="VM size",
+            choices=sizes.COMMON,
+            default=sizes.COMMON[0],
+            help="Any VM size that Batch offers.",
+        ),
         Field("image", choices=names, default="linux", help="linux, windows, publisher:offer:sku or a gallery's id."),
         *SCALE_FIELDS,
-        Field("slots_per_node", Kind.COUNT, help="One for each core by default; 1 with inter_node."),
+        Field("slots_per_node", Kind.COUNT, help="The default is a slot for each core, or one slot with inter_node."),
         Field("inter_node", Kind.FLAG, "Inter-node", "Let nodes talk to each other, for MPI."),
         Field("packages", Kind.LIST, help="Application packages, as NAME or NAME:VERSION."),
         Field("start_task", Kind.LINES, help="Lines that each node runs as administrator before it takes work."),
-        Field("check", Kind.LINES, help="Lines that must succeed after those, or the node takes no work."),
-        Field("env", Kind.TABLE, "Variables", "For the start task and the check, as NAME=VALUE."),
+        Field("check", Kind.LINES, help="Lines that must succeed after the start task, or the node takes no work."),
+        Field("env", Kind.TABLE, "Variables", "A variable for the start task and the check, as NAME=VALUE."),
         Field("container", help="A Docker image. Every task runs in it, or in another that it names."),
         Field("os_disk", Kind.SIZE, "OS disk", "The size of each node's system disk; by default the image's."),
-        Field("node_agent", choices=agents, help="For a custom image: its system, like ubuntu 22.04."),
+        Field("node_agent", choices=agents, help="The system of a custom image, like ubuntu 22.04."),
         Field("share", Kind.FLAG, "Mount the share", "Mount the cluster's file share, if it has one.", default=True),
         Field("ssh_from", Kind.LIST, "SSH from", "Addresses that may open a shell, like 203.0.113.0/24, or *."),
         Field("autoscale", Kind.LINES, help="A formula of your own that sets the node counts."),
         Field("subnet", help="The resource id of a subnet to put the nodes in."),
         Field("price_per_hour", Kind.NUMBER, help="What a node costs, to put a figure on the bill."),
         Field("node_memory", Kind.SIZE, help="A node's memory, for VM sizes that qdeck doesn't know."),
-        Field("node_gpus", Kind.COUNT, "Node GPUs", "A node's GPUs, likewise."),
+        Field("node_gpus", Kind.COUNT, "Node GPUs", "A node's GPUs, for VM sizes that qdeck doesn't know."),
     )
 
 

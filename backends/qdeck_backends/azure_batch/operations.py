@@ -50,7 +50,7 @@ def declared(supported: Sequence[Image]) -> tuple[Operation, ...]:
             TargetKind.POOL,
             "New pool",
             new_pool.fields(supported),
-            help="By default, it has nodes only while there is work.",
+            help="Create a pool. By default, it has nodes only while there is work.",
             example="--max-nodes 8 --idle-timeout 10m",
         ),
         Operation(
@@ -59,7 +59,7 @@ def declared(supported: Sequence[Image]) -> tuple[Operation, ...]:
             "Resize pool",
             _RESIZE,
             may_stop_work=True,
-            help="A setting that you leave out stays as it is.",
+            help="Resize a pool. A setting that you leave out stays as it is.",
             example="--max-nodes 20",
         ),
         Operation(
@@ -67,7 +67,7 @@ def declared(supported: Sequence[Image]) -> tuple[Operation, ...]:
             TargetKind.POOL,
             "Stop the resize",
             states=("resizing",),
-            help="The pool keeps the nodes that it has by then.",
+            help="Stop a resize. The pool keeps the nodes that it has by then.",
         ),
         Operation(
             "autoscale",
@@ -75,7 +75,7 @@ def declared(supported: Sequence[Image]) -> tuple[Operation, ...]:
             "Set autoscale",
             (_FORMULA, _INTERVAL),
             may_stop_work=True,
-            help="A formula of your own then sizes the pool.",
+            help="Size a pool by a formula of your own.",
             example=_EXAMPLE_FORMULA,
         ),
         Operation(
@@ -83,14 +83,42 @@ def declared(supported: Sequence[Image]) -> tuple[Operation, ...]:
             TargetKind.POOL,
             "Try an autoscale formula",
             (_FORMULA,),
-            help="It shows what the formula would do. Batch allows this only while autoscale is on.",
+            help="Show what a formula would do. Batch allows this only while autoscale is on.",
             example=_EXAMPLE_FORMULA,
         ),
-        Operation("autoscale-off", TargetKind.POOL, "Turn autoscale off", help="The pool keeps its present size."),
-        Operation("delete", TargetKind.POOL, "Delete pool", destructive=True, may_stop_work=True),
+        Operation(
+            "autoscale-off",
+            TargetKind.POOL,
+            "Turn autoscale off",
+            help="Turn autoscale off. The pool keeps its present size.",
+        ),
+        Operation(
+            "delete",
+            TargetKind.POOL,
+            "Delete pool",
+            destructive=True,
+            may_stop_work=True,
+            help="Delete a pool. Tasks that were running there go back to waiting.",
+        ),
         Operation("move", TargetKind.JOB, "Move to another pool", (_POOL,), _MOVABLE, may_stop_work=True),
-        Operation("reboot", TargetKind.NODE, "Reboot node", (_RUNNING_TASKS,), destructive=True, may_stop_work=True),
-        Operation("remove", TargetKind.NODE, "Remove node", (_RUNNING_TASKS,), destructive=True, may_stop_work=True),
+        Operation(
+            "reboot",
+            TargetKind.NODE,
+            "Reboot node",
+            (_RUNNING_TASKS,),
+            destructive=True,
+            may_stop_work=True,
+            help="Reboot a node. It runs the start task again.",
+        ),
+        Operation(
+            "remove",
+            TargetKind.NODE,
+            "Remove node",
+            (_RUNNING_TASKS,),
+            destructive=True,
+            may_stop_work=True,
+            help="Remove a node from its pool.",
+        ),
     )
 
 

@@ -42,7 +42,9 @@ def typed(values: Mapping[str, Any]) -> dict[str, Any]:
 def _option(field: Field) -> Callable[[F], F]:
     flag = "--" + _SINGULAR.get(field.name, field.name).replace("_", "-")
     help_text = field.help or field.title
-    if field.default not in (None, False):
+    if field.default is True:
+        help_text += " This is the default."
+    elif field.default not in (None, False):
         help_text += f" Default: {field.default}."
     if field.kind is Kind.FLAG:
         return click.option(f"{flag}/--no-{flag[2:]}", field.name, default=None, help=help_text)

@@ -82,8 +82,8 @@ class _NodeOperations(_Operations):
 def operation_command(operation: Operation, *, is_declared: bool = True) -> click.Command:
     subject = "work" if operation.target is TargetKind.POOL else "NODE"
     example = f"qdeck {operation.target}s {operation.name} cloud:{subject} {operation.example}".strip()
-    more = operation.help if is_declared else "Its other flags are listed here once you have added a cloud cluster."
-    paragraphs = (f"{operation.title.removesuffix('.')}.", more, f"\b\nExample:\n  {example}")
+    more = "" if is_declared else "Its other flags are listed here once you have added a cloud cluster."
+    paragraphs = (operation.help or operation.title, more, f"\b\nExample:\n  {example}")
 
     @click.command(operation.name, help="\n\n".join(filter(None, paragraphs)))
     @click.argument("ref", metavar=f"CLUSTER:{operation.target.upper()}")

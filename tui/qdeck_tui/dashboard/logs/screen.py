@@ -43,14 +43,14 @@ class SearchBar(Entry):
 class LogScreen(Screen[None]):
     AUTO_FOCUS = "LogLines"
     BINDINGS = [
-        key("escape,q", "log_close", "Close"),
-        key("e", "log_stream", "stdout/stderr"),
-        key("slash", "log_search", "Search"),
-        key("n", "log_next", "Next", action="again(True)"),
-        key("N", "log_previous", "Previous", action="again(False)"),
-        key("a", "log_all_tasks", "Search all tasks"),
-        key("G,end,f", "log_follow", "Follow"),
-        key("g,home", "log_top", "Top"),
+        key("escape,q", "log_close", "Close", "Close the viewer"),
+        key("e", "log_stream", "stdout/stderr", "Switch between stdout and stderr"),
+        key("slash", "log_search", "Search", "Search the whole log"),
+        key("n", "log_next", "Next", "Go to the next match below", action="again(True)"),
+        key("N", "log_previous", "Previous", "Go to the next match above", action="again(False)"),
+        key("a", "log_all_tasks", "Search all tasks", "List the matching lines of all the array's tasks"),
+        key("G,end,f", "log_follow", "Follow", "Go to the end, and follow it"),
+        key("g,home", "log_top", "Top", "Go to the start"),
         key("right_square_bracket", "log_next_task", "Next task", action="task(1)"),
         key("left_square_bracket", "log_previous_task", "Previous task", action="task(-1)"),
         key("j,down", "down", "Down", action="step(1)", show=False),
