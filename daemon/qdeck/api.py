@@ -220,7 +220,9 @@ def _records(session: Session, jobs: Sequence[Jobs]) -> list[records.Job]:
 def shell(*, cluster: str | None = None, node: str | None = None, keep: bool = False, **keys: Unpack[ShellKeys]) -> int:
     """Lend this process's terminal to a new interactive job, or to a cloud pool's node. Gives its exit status."""
     if node and (keys or keep):
-        raise UsageError("Give a node, or the size of a new shell: only one of them.")
+        raise UsageError(
+            "A shell on a node that you name can't also take a size, or be kept. Leave out one or the other."
+        )
     with python_session() as session:
         name = session.cluster(cluster).name
         place = shells.Place.on_node(name, node) if node else shells.Place.new_job(name, as_written(keys), keep=keep)

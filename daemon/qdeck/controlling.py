@@ -53,7 +53,7 @@ def act_on_matches(
     own = [row.uid for row in rows if row.cluster in users and (row.tag or users[row.cluster] in (None, row.user))]
     jobs = [job for job in jobs_of(read_parts(session.reader, {(job_filter,): own})) if action.applies_to(job)]
     if not jobs:
-        raise Refused(f"No job of yours that matches is in a state to {verb}.")
+        raise Refused(f"The filter matches no job of yours that is in a state to {verb}.")
     session.confirm(_question(verb, jobs))
     filters = (job_filter,) if can_stop_matching([job_filter]) else ()
     return session.client.call(Act(verb, [job.uid for job in jobs], filters), progress=progress)

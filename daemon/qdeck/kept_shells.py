@@ -38,7 +38,7 @@ def only_one(session: Session) -> Job:
     if not jobs:
         raise UsageError("You have no kept shell; `qdeck shell --keep` starts one.")
     if len(jobs) > 1:
-        raise UsageError(f"You have {len(jobs)} kept shells; say {listed([job.ref for job in jobs], 5)}.")
+        raise UsageError(f"You have {len(jobs)} kept shells. Name one of them: {listed([job.ref for job in jobs], 5)}.")
     return jobs[0]
 
 

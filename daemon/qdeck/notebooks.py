@@ -102,7 +102,10 @@ def _answers(session: Session, job: Job, server: JupyterServer) -> bool:
                 f"{job.ref} was killed, as your Jupyter settings let anybody on its node in without the token."
             )
         if statuses[0] != HTTPStatus.OK:
-            raise Refused(f"JupyterLab answers its own token with status {statuses[0]}; see the job's stderr.")
+            raise Refused(
+                f"JupyterLab did not accept its own token (HTTP status {statuses[0]}). "
+                f"`qdeck logs {job.ref} --stderr` may say why."
+            )
         return True
     return False
 

@@ -52,7 +52,10 @@ def _throttles(throttle: int | None, sizes: Sequence[int]) -> list[int | None]:
     if throttle is None or throttle >= sum(sizes):
         return [None] * len(sizes)
     if throttle < len(sizes):
-        raise UsageError(f"throttle: the cluster's largest array makes this {len(sizes)} jobs, so give at least that.")
+        raise UsageError(
+            f"throttle: these tasks need {len(sizes)} arrays on this cluster, and each "
+            f"must be able to run one. Give at least {len(sizes)}."
+        )
     spare = throttle - len(sizes)
     shares = [1 + spare * size // sum(sizes) for size in sizes]
     shares[sizes.index(max(sizes))] += throttle - sum(shares)

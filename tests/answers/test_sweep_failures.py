@@ -49,7 +49,7 @@ def test_pairs_come_after_single_values_and_the_rest_are_named(explained):
     rows = [dict(zip("abc", values, strict=True)) for values in product("xyz", "123", "pq")]
     sentence, (group,) = explained({at: {"state": "failed", "exit_code": 2} for at in [*range(6), 8, 9, 17]}, rows)
     assert sentence == (
-        "9 of 18 tasks failed: all 6 with a=x ended with exit code 2; all 2 with a=y and b=2 ended with exit code 2."
+        "9 of 18 tasks failed: all 6 with a=x ended with exit code 2; both with a=y and b=2 ended with exit code 2."
     )
     assert group.examples == ("Task 17: a=z b=3 c=q",)
 
@@ -77,6 +77,6 @@ def test_why_on_a_real_sweep_and_on_one_of_its_tasks(qdeck):
     ref = qdeck.submit("local", *grid, "--", "test", "{lr}", "=", "0.1")
     qdeck.run("wait", ref, status=1)
     answer = qdeck.json("why", ref)
-    assert answer["summary"] == "2 of 4 tasks failed: all 2 with lr=0.001 ended with exit code 1."
+    assert answer["summary"] == "2 of 4 tasks failed: both with lr=0.001 ended with exit code 1."
     last = answer["failures"][0]["task_ids"][-1]
     assert qdeck.json("why", f"{ref}_{last}")["details"] == ["Its values are lr=0.001 seed=1."]

@@ -130,7 +130,7 @@ def test_the_short_keys_are_defaults_too():
         ({"time": 60}, "defaults: time"),
         ({"command": "true"}, "can have no default"),
         ({"queues": {"gpu": {"unset": "mem"}}}, "queues.gpu: unset: there is no key 'mem'"),
-        ({"syntax": {"memory": "-l m={memory}"}}, "only time, account and gpus"),
+        ({"syntax": {"memory": "-l m={memory}"}}, "Only time, account and gpus"),
         ({"syntax": {"time": "+Flavor"}}, "say where the value goes"),
         ({"syntax": {"gpus": "-l g={count}"}}, "there is no {count}"),
     ],

@@ -76,7 +76,7 @@ def test_only_evidence_ends_a_job(tmp_path, monkeypatch, request):
     assert [status(state) for state in ("succeeded", "failed", "cancelled")] == ["success", "failed", "failed"]
     records = [JobRecord(is_due=True), *(JobRecord((run,)) for run in (Run(1, 2, 0), Run(1, 2, 3), Run(1, None)))]
     assert [status("ended", record=record) for record in records] == ["running", "success", "failed", "failed"]
-    with pytest.raises(QdeckError, match="nothing tells"):
+    with pytest.raises(QdeckError, match="whether it succeeded"):
         status("ended")
     assert site.client.calls == []
 

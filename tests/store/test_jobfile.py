@@ -85,7 +85,7 @@ def test_the_shape_is_completed(tmp_path, values, shape):
         ({"scratch": {"copy_out": "../x"}}, "inside the job's folder"),
         ({"copy_out": "x"}, r"copy_out belongs under \[scratch]"),
         ({"scratch": {"time": "1h"}}, "time belongs above"),
-        ({"scratch": {"checkpoint_every": "5m"}}, "checkpoint_every: name the files"),
+        ({"scratch": {"checkpoint_every": "5m"}}, "checkpoint_every: there is nothing to save"),
         ({"memory": 4096}, "memory: .*needs a unit"),
         ({"array": 50}, '"1-50"'),
         ({"slots": 7, "nodes": 2, "per_node": 4}, "not nodes times per_node"),

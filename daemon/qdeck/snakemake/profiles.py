@@ -24,7 +24,7 @@ def write_profile(session: Session, folder: Path, cluster: str | None) -> None:
         if script.exists() and _MARK not in script.read_bytes():
             raise Refused(f"{script} was not written by qdeck; move it, or use another folder.")
     if config.exists() and "qdeck.sh" not in config.read_text(errors="replace"):
-        raise Refused(f"{config} is another profile's; use another folder.")
+        raise Refused(f"{config} belongs to a profile that qdeck didn't write. Name another folder.")
     # The whole path, because Snakemake often has an environment of its own.
     command = [sys.executable, "-P", "-m", "qdeck_tui", "snakemake-job"]
     command += [f"--cluster={session.cluster(cluster).name}"] if cluster else []

@@ -44,7 +44,9 @@ def status(session: Session, job_id: str) -> Status:
 def _by_its_record(job: Job) -> Status:
     """Where there is no accounting. A job that left the queue without noting its end was cut short."""
     if not (job.record and job.record.runs):
-        raise QdeckError(f"{job.ref} has left the queue, and nothing tells whether it succeeded.")
+        raise QdeckError(
+            f"{job.ref} has left the queue, and neither accounting nor the job's own record says whether it succeeded."
+        )
     run = job.record.runs[-1]
     return "success" if run.ended_at and run.exit_code == 0 else "failed"
 

@@ -72,7 +72,10 @@ def unfinished(reader: Reader, cluster: str, named: Sequence[Job]) -> list[Job]:
             if job.state.is_final:
                 raise Refused(f"after: {job.ref} did not succeed ({job.state}), so this job would never start.")
             if job.cluster != cluster:
-                raise UsageError(f"after: {job.ref} is on another cluster; use `qdeck wait` for that.")
+                raise UsageError(
+                    f"after: {job.ref} is on another cluster, and a job can wait only for jobs on its "
+                    f"own. Run `qdeck wait {job.ref}` before you submit."
+                )
             found[job.uid] = job
     return list(found.values())
 

@@ -47,7 +47,10 @@ async def refuse_if_in_use(worker: Worker, folder: str, names: Collection[str], 
     link = worker.link
     assert isinstance(link.backend, HasFolders)
     if error := await worker.poller.refresh(capacity=False):
-        raise Refused(f"The upload would replace {listed(list(names), 5)}, and a job may be using them: {error}")
+        raise Refused(
+            f"The upload would replace {listed(list(names), 5)}, and a job may be using "
+            f"them. qdeck could not list the jobs to check: {error}"
+        )
     live = [job for job in _own_live_jobs(link) if not _is_leaving(link, job, {each.uid for each in leaving})]
     folders = await link.backend.folders_of(live)
     users = {job.ref: (job.tag, folders[job.id]) for job in live if job.id in folders}
@@ -69,7 +72,7 @@ async def live_folders(worker: Worker, *, but_notebooks: bool = False) -> dict[s
     link = worker.link
     assert isinstance(link.backend, HasFolders)
     if error := await worker.poller.refresh(capacity=False):
-        raise Refused(f"Nothing was changed, as it isn't known which jobs are live: {error}")
+        raise Refused(f"Nothing was changed, because qdeck could not check whether a job is using these files: {error}")
     live = [job for job in _own_live_jobs(link) if not _is_leaving(link, job, ())]
     if but_notebooks:
         kept = kept_in_live_jobs(link.reader)

@@ -73,7 +73,9 @@ async def with_earlier_jobs(link: ClusterLink, spec: JobSpec) -> JobSpec:
                 env[name] = folder
             elif name in wanted:
                 remedy = f"; `--workdir {job.ref}` runs this job in it" if folder else ""
-                raise UsageError(f"{name} can't be set, as {job.ref} has no folder that jobs see as a path{remedy}.")
+                raise UsageError(
+                    f"{name} can't be set, because other jobs have no path to the folder of {job.ref}{remedy}."
+                )
     return replace(spec, after=tuple(job.id if job.cluster == link.name else job.ref for job in named), env=env)
 
 

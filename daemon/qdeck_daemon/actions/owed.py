@@ -113,7 +113,7 @@ class OwedSubmits:
     async def _spec_of(self, worker: Worker, head: Job, owed: Sequence[Job]) -> JobSpec:
         link, first = worker.link, owed[0]
         if (spec := link.reader.spec(first)) is None:
-            raise Refused("What was submitted is no longer on record.")
+            raise Refused("qdeck no longer has the job as you submitted it, so it can't send it to the scheduler.")
         spec = in_same_folder(link, with_only(spec, owed), first)
         if first.cause:
             spec = replace(await next_attempt(worker, spec, owed), after=())

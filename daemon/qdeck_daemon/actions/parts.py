@@ -85,7 +85,10 @@ def with_only(spec: JobSpec, tasks: Sequence[Job], array: str | None = None) -> 
     if not (labels and (spec.array or spec.native)):
         return spec
     if not all(map(str.isdecimal, labels)):
-        raise Refused(f"The tasks of {tasks[0].cluster}:{tasks[0].parent_id} have no numbers to run them again by.")
+        raise Refused(
+            f"The tasks of {tasks[0].cluster}:{tasks[0].parent_id} are not numbered, "
+            "so qdeck can't run only some of them again."
+        )
     numbers = list(map(int, labels))
     whole = spec.whole_array or (format_tasks(spec.sweep.numbers) if spec.sweep else spec.array)
     return replace(

@@ -147,7 +147,9 @@ async def _plan_with_selection(link: ClusterLink, spec: JobSpec, tag: str) -> tu
     await link.require(Ability.SUBMIT, Submits)
     given, spec = spec, await job_setup.as_recorded(link, spec)
     if spec.project and not ("upload" in link.profile.submit_keys and isinstance(link.backend, HasFolders)):
-        raise UsageError(f"{link.name} ({link.profile.title}) takes no files, so it can't run a project.")
+        raise UsageError(
+            f"qdeck can't upload files to {link.name} ({link.profile.title}), so it can't run a project there."
+        )
     git = asyncio.ensure_future(git_state.read_state(Path(spec.project))) if spec.project else None
     try:
         selection = await _select(link, spec) if spec.sends_files else None
@@ -194,4 +196,6 @@ def _has_checkpoints(spec: JobSpec) -> bool:
 
 def _check_id_file(spec: JobSpec) -> None:
     if spec.id_file and (Path(spec.id_file).is_dir() or not os.access(Path(spec.id_file).parent, os.W_OK)):
-        raise UsageError(f"id_file: can't write {spec.id_file}.")
+        raise UsageError(
+            f"id_file: can't write {spec.id_file}. Name a file in a folder that exists and that you can write to."
+        )

@@ -16,7 +16,7 @@ async def recall(worker: Worker, job: Job) -> JobSpec:
     link = worker.link
     await link.survey_if_due()
     if not (link.profile.can(Ability.RECALL) and isinstance(link.backend, Recalls)):
-        raise Refused(f"{link.profile.title} can't give back what a job runs.")
+        raise Refused(f"{link.profile.title} doesn't tell which script or command a job runs.")
     (job,) = await require_same(worker, [job])
     spec = await link.backend.recall(job)
     return replace(spec, workdir=spec.workdir and literal_path(spec.workdir), unset=("all",))

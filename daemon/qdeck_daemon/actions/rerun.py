@@ -92,7 +92,7 @@ async def with_same_code(
     stays = prepared.folder == manifest.folder
     later = await _later_uploads(storage, manifest, copies) if stays else []
     if later and manifest.is_own_folder:
-        raise Conflict(f"The folder has files that the job didn't: {listed(later)}.")
+        raise Conflict(f"These files were uploaded to the folder after the job was submitted: {listed(later)}.")
     if later:
         prepared.notes.append(f"The folder also has files that other submits sent: {listed(later, 20)}.")
     needed = await out_of_place(storage, manifest.files, copies) if stays else manifest.files

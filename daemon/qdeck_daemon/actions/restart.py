@@ -66,7 +66,7 @@ async def restart_all(
         report(Progress(job.ref, len(results.keys() & named), len(named)))
         try:
             if blocker := next((each for each in not_restarted if dependencies.comes_after(reader, job, each)), None):
-                raise Refused(f"{job.ref} is to follow {blocker.ref}, which was not restarted.")
+                raise Refused(f"{job.ref} has to wait for {blocker.ref}, which was not restarted.")
             how = request if job.uid in wholes else _for_a_follower(request if job.uid in named else None)
             # It never ran, so it has no failed tasks, and yet it can't go on as it is.
             if job.started_at is None and dependencies.has_new_predecessor(reader, job):
@@ -95,9 +95,12 @@ def _new_runs(job: Job, predecessors: Sequence[Job], results: Mapping[int, Actio
     for earlier in predecessors:
         result = results.get(earlier.uid) or results.get(earlier.parent_uid or 0)
         if result and result.status:
-            raise Refused(f"{job.ref} is to follow {earlier.ref}, which was not restarted.")
+            raise Refused(f"{job.ref} has to wait for {earlier.ref}, which was not restarted.")
         if result and job.started_at and earlier.state in (State.FAILED, State.CANCELLED):
-            raise Refused(f"{job.ref} ran though {earlier.ref} did not succeed, and `after` can't wait like that.")
+            raise Refused(
+                f"{job.ref} ran although {earlier.ref} did not succeed. qdeck can't repeat that "
+                "dependency, because `after` waits only for a success."
+            )
         if result or not earlier.state.is_final:
             refs.append(result.ref if result else earlier.ref)
     return tuple(refs)
@@ -195,7 +198,10 @@ def _is_dag(worker: Worker, job: Job) -> bool:
 def _for_a_dag(job: Job, request: Restart) -> Restart:
     """DAGMan's rescue file decides which nodes run again."""
     if request.cause or request.filters:
-        raise Refused(f"{job.ref} belongs to a DAG, which runs again all its nodes that have not succeeded.")
+        raise Refused(
+            f"{job.ref} belongs to a DAG, so you can't pick its nodes with --cause or --filter. "
+            "A restart runs all the nodes that have not succeeded."
+        )
     if request.failed_only and job.state is not State.FAILED:
         raise Refused(f"{job.ref} has not failed.")
     return replace(request, failed_only=False)

@@ -147,7 +147,9 @@ def _make_folder(folder: Path, origin: Path | None) -> None:
     """The marks that keep results out of git and of uploads go into the topmost folder that is qdeck's own."""
     root = folder.parent
     if origin and root.is_relative_to(origin) and not origin.is_dir():
-        raise Refused(f"{origin} is gone. `qdeck fetch --to FOLDER` brings them elsewhere.")
+        raise Refused(
+            f"{origin} is gone, so the results can't go there. Use `qdeck fetch --to FOLDER` to put them elsewhere."
+        )
     marked = root if (root / RESULTS_MARKER).exists() or not root.exists() else folder
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -54,7 +54,7 @@ class ShellJob:
                 explained_at, explained_reason = waited, job.reason
                 why = await self._explain(job)
                 if why.impossible:
-                    raise Refused(f"{self._link.name} has no room for such a shell. {why.summary}")
+                    raise Refused(f"{self._link.name} can't run such a shell. {why.summary}")
                 if why.summary != said:
                     said = why.summary
                     await say(f"The shell is job {job.id} on {self._link.name}. {said} Ctrl-C gives up.")

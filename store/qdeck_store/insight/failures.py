@@ -154,7 +154,8 @@ def _in_common(sweep: SweepValues, tasks: Sequence[Job]) -> tuple[tuple[str, ...
     shared = []
     for values, size in patterns:
         which = f" with {value_words(values, ' and ')}" if values else ""
-        shared.append(f"all {size:,}{which} {_what_happened(tasks[0])}")
+        how_many = "both" if size == 2 else f"all {size:,}"
+        shared.append(f"{how_many}{which} {_what_happened(tasks[0])}")
     examples = []
     for task in (tasks[at] for at in left[:_MOST_EXAMPLES]):
         params = task.params or {}

@@ -269,7 +269,9 @@ def read_job_file(path: Path) -> JobFile:
     special = {normal_key(key): values.pop(key) for key in list(values) if normal_key(key) in _FILE_KEYS}
     cluster, overrides = special.get("cluster"), special.get("clusters", {})
     if not isinstance(cluster, str | None):
-        raise UsageError(f"{path}: cluster is a name; overrides go under [clusters.NAME].")
+        raise UsageError(
+            f"{path}: `cluster` must be the name of a cluster. Settings for one cluster go under [clusters.NAME]."
+        )
     if not isinstance(overrides, dict) or not all(isinstance(table, dict) for table in overrides.values()):
         raise UsageError(f"{path}: write each cluster's overrides under [clusters.NAME].")
     return JobFile(values, path.absolute().parent, cluster, overrides, path)
@@ -434,7 +436,9 @@ def settle_shape(spec: JobSpec) -> JobSpec:
             raise UsageError(f"slots: {slots} is not nodes times per_node ({nodes} x {per_node}).")
         slots = nodes * per_node
     if slots and nodes and slots < nodes:
-        raise UsageError(f"slots: {slots} can't cover {nodes} nodes; slots is the job's total.")
+        raise UsageError(
+            f"slots: {slots} is too few for {nodes} nodes. It is the job's total, and each node needs at least one."
+        )
     if spec.parallel is Parallel.SMP and (nodes or 1) > 1:
         raise UsageError("nodes: an smp job runs on one node; use mpi or shards for more.")
     if spec.parallel is Parallel.SHARDS and not nodes:
@@ -460,7 +464,7 @@ def _read_program(values: dict[str, Any], origin: Path) -> None:
         if not values["command"][0]:
             raise UsageError("command: the program's name is empty.")
         if values.get("args"):
-            raise UsageError("args: these are for a script; a command's arguments go in `command`.")
+            raise UsageError("args: this key is only for a script. Put a command's arguments in `command`.")
         return
     if named == ["native"] and not (origin / values["native"]).exists() and remote_file(values["native"]):
         values["remote_file"] = values.pop("native")
@@ -522,7 +526,9 @@ def _staging(table: Mapping[str, Any]) -> Staging:
     except UsageError as error:
         raise UsageError(f"[scratch] {error}") from None
     if staging.checkpoint_every != Staging().checkpoint_every and not staging.checkpoint:
-        raise UsageError("[scratch] checkpoint_every: name the files to save, with checkpoint.")
+        raise UsageError(
+            "[scratch] checkpoint_every: there is nothing to save. Name the files with the key `checkpoint`."
+        )
     for key in ("copy_in", "copy_out", "checkpoint"):
         for path in getattr(staging, key):
             if not path or path.startswith(("/", "~/")) or ".." in path.split("/"):

@@ -134,7 +134,7 @@ def _queue_keys(name: str, table: object) -> dict[str, Any]:
     try:
         keys = _keys(_table("it", table))
         if "queue" in keys:
-            raise UsageError("queue: the table's name says which queue it is for.")
+            raise UsageError("queue: leave this key out, since the table's name already says which queue it is for.")
     except UsageError as error:
         raise UsageError(f"queues.{name}: {error}") from None
     return keys
@@ -142,7 +142,7 @@ def _queue_keys(name: str, table: object) -> dict[str, Any]:
 
 def _bands(key: str, value: object) -> tuple[Band, ...]:
     if key not in _PLACEHOLDERS:
-        raise UsageError(f"syntax: only time, account and gpus can have one, not {key!r}.")
+        raise UsageError(f"syntax: {key!r} can't have a syntax of its own. Only time, account and gpus can.")
     if isinstance(value, str):
         value = _WELL_KNOWN.get((key, value.strip().lower()), value)
     if key == "time" and isinstance(value, Mapping) and value:

@@ -96,7 +96,10 @@ def _expanded(item: str) -> list[str]:
     if match := _RANGE.fullmatch(item):
         return _range(match[1], match[2], int(match[3] or 1))
     if len(item) < 100 and _MEANT_AS_RANGE.fullmatch(item):
-        raise UsageError(f"{item} is no range of whole numbers, like 0..3 or 0..100..10. If it is one value, quote it.")
+        raise UsageError(
+            f"{item} is not a range of whole numbers, such as 0..3 or 0..100..10. If you "
+            "mean it as one value, put it in double quotes."
+        )
     return [item]
 
 

@@ -66,7 +66,10 @@ def parse_sheet(text: str) -> Sheet:
     (_, sheet), *others = sheets.items()
     if others:
         kinds = " or ".join(_SEPARATORS[each] for each in sheets)
-        raise UsageError(f"line {sheet.header_line}: {kinds} could part the columns. Put each header in double quotes.")
+        raise UsageError(
+            f"line {sheet.header_line}: it is unclear whether {kinds} separate the "
+            "columns. Put each header in double quotes."
+        )
     return sheet
 
 

@@ -73,7 +73,10 @@ def with_sweep(spec: JobSpec) -> JobSpec:
     pack = spec.pack if spec.pack != 1 else None
     if spec.grid or spec.each:
         if spec.array:
-            raise UsageError("array: a sweep makes its own, with a task for each row. To repeat rows, add to `grid`.")
+            raise UsageError(
+                "array: a sweep makes its own array, with a task for each row. To run each row "
+                "several times, add a parameter such as seed=1..5 to `grid`."
+            )
         sweep = _product(spec)
         _refuse_misplaced(spec, sweep.names)
     elif spec.pack and not spec.array:
