@@ -18,6 +18,8 @@ PARTS = {
     "project": "project",
     "forward": "forward",
     "log-search": "log_search",
+    "load": "load",
+    "nodes": "nodes",
     "bulk-kill": "bulk_kill",
     "sweep": "sweep",
     "week": "week",

@@ -73,13 +73,12 @@ async def _measure(cluster, home, port):
 async def _polls(cluster, home, link):
     """For polls without and with the nodes: the median seconds, bytes on the wire and bytes in the replies."""
     found = {"jobs": [], "jobs, with nodes": []}
-    for _ in range(6 if cluster.queue.size == SIZES[0] else 2):
+    for kind in list(found) * (3 if cluster.queue.size == SIZES[0] else 1):
         # Polls are far apart in use, which gives the next channel time to open.
         await asyncio.sleep(4 * ROUND_TRIP)
         asked, sent, started_at = len(cluster.requests), link.bytes_received, time.perf_counter()
-        await asyncio.to_thread(home.poll)
+        await asyncio.to_thread(home.poll, only="jobs" if kind == "jobs" else "nodes")
         seconds, requests = time.perf_counter() - started_at, cluster.requests[asked:]
-        kind = "jobs, with nodes" if any(words[0] == "sinfo" for words in requests) else "jobs"
         found[kind].append((seconds, link.bytes_received - sent, sum(map(cluster.reply_size, requests))))
     return {kind: [median(column) for column in zip(*polls, strict=True)] for kind, polls in found.items()}
 

@@ -1,6 +1,7 @@
 """A folder of stand-in commands, and the queue that they serve."""
 
 import getpass
+import re
 import shlex
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from benchmarks.slurm.model import Queue
 from benchmarks.slurm.render import COMMANDS
 
 ROOT = Path(__file__).parents[2]
+_LISTING = re.compile(r"\t(squeue|sinfo)\t|\tshow\t(node|partition)$")
 
 
 class Cluster:
@@ -54,7 +56,7 @@ class Cluster:
 
     def prepare(self, turns):
         """Render qdeck's listings for the next turns now, so that doing it takes no core during a measurement."""
-        for request in (each for each in self._listings() if ":^" in each):
+        for request in (each for each in self._listings() if ":^" in each or "\tshow\t" in each):
             for turn in range(self.queue.turn + 1, self.queue.turn + 1 + turns):
                 serve.render(self.folder, self.queue._replace(turn=turn), request)
 
@@ -65,7 +67,7 @@ class Cluster:
 
     def _listings(self):
         asked = set((self.folder / "requests").read_text().splitlines())
-        return [each for each in asked if each.split("\t")[1] in ("squeue", "sinfo") and "--jobs" not in each]
+        return [each for each in asked if _LISTING.search(each) and "--jobs" not in each]
 
     def __enter__(self):
         return self

@@ -66,17 +66,14 @@ class Queue(NamedTuple):
     def node(self, index):
         used = (index + self.turn * (index % 100 == 0)) * 8 % 72
         return {
-            "nodelist": f"n{index + 1:04}",
-            "partitionname": PARTITIONS[index % len(PARTITIONS)],
-            "available": "up",
-            "time": "7-00:00:00",
-            "statecomplete": "idle" if not used else "allocated" if used == 64 else "mixed",
-            "cpusstate": f"{used}/{64 - used}/0/64",
-            "memory": "256000",
-            "allocmem": str(used * 2048),
-            "gres": "(null)",
-            "gresused": "gpu:0",
-            "reason": "none",
+            "name": f"n{index + 1:04}",
+            "partition": PARTITIONS[index % len(PARTITIONS)],
+            "state": "IDLE" if not used else "ALLOCATED" if used == 64 else "MIXED",
+            "used": used,
+            "load": used * (index * 37 % 100) / 100,
+            "memory_used": used * 2048,
+            "memory_free": 250000 - used * 1024 - index * 7919 % 5000,
+            "booted": self.now - 86400 - index * 7919 % 600,
         }
 
 

@@ -32,17 +32,22 @@ _HEADINGS = {
     "workdir": "WORK_DIR",
     "arrayjobid": "ARRAY_JOB_ID",
     "arraytaskid": "ARRAY_TASK_ID",
-    "partitionname": "PARTITION",
-    "available": "AVAIL",
-    "time": "TIMELIMIT",
-    "cpusstate": "CPUS(A/I/O/T)",
-    "gresused": "GRES_USED",
 }
+_PARTITION = "PartitionName={name} AllowGroups=ALL MaxTime=7-00:00:00 Nodes={nodes} State=UP\n"
+_NODE = (
+    "NodeName={name} Arch=x86_64 CoresPerSocket=32  CPUAlloc={used} CPUEfctv=64 CPUTot=64 CPULoad={load:.2f}"
+    " AvailableFeatures=(null) ActiveFeatures=(null) Gres=(null) GresDrain=N/A GresUsed=gpu:0 NodeAddr={name}"
+    " NodeHostName={name} Version=22.05.8 OS=Linux 6.1.0-18-amd64 #1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1 (2024-02-01) "
+    " RealMemory=256000 AllocMem={memory_used} FreeMem={memory_free} Sockets=2 Boards=1 State={state} ThreadsPerCore=1"
+    " TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A Partitions={partition}  BootTime={booted} SlurmdStartTime={booted}"
+    " LastBusyTime={booted} CfgTRES=cpu=64,mem=250G,billing=64 AllocTRES=cpu={used} CapWatts=n/a CurrentWatts=0"
+    " AveWatts=0 ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s\n"
+)
 
 
 def options_of(words):
     parser = argparse.ArgumentParser()
-    for flag in ("--all", "--array", "--me", "--noheader", "--Node", "--summarize"):
+    for flag in ("--all", "--array", "--me", "--noheader", "--summarize"):
         parser.add_argument(flag, action="store_true")
     for option in ("--Format", "--format", "--states", "--jobs", "--sort", "-u", "-p"):
         parser.add_argument(option)
@@ -89,11 +94,15 @@ def submitted_tasks(queue, words, sbatch_words, epoch_times):
 
 
 def sinfo(queue, words, killed, epoch_times):
-    options, nodes = options_of(words), map(queue.node, range(queue.nodes))
-    if not options.summarize:
-        return table(options, nodes, epoch_times=epoch_times)
-    sizes = Counter(node["partitionname"] for node in nodes)
+    """Only the summary that lazyslurm asks for."""
+    assert options_of(words).summarize, words
+    sizes = Counter(queue.node(index)["partition"] for index in range(queue.nodes))
     return (f"{name}|up|{n}/0/0/{n}|{n * 32}/{n * 32}/0/{n * 64}|7-00:00:00|(null)\n" for name, n in sizes.items())
+
+
+def _nodes_of(queue, partition):
+    numbers = range(PARTITIONS.index(partition) + 1, queue.nodes + 1, len(PARTITIONS))
+    return f"n[{','.join(f'{number:04}' for number in numbers)}]" if numbers else "(null)"
 
 
 def scontrol(queue, words, killed, epoch_times):
@@ -102,10 +111,13 @@ def scontrol(queue, words, killed, epoch_times):
     if words[-1] == "federation":
         return []
     if words[-1] == "partition":
-        return [f"PartitionName={name} MaxTime=7-00:00:00 State=UP\n" for name in PARTITIONS]
+        return [_PARTITION.format(name=name, nodes=_nodes_of(queue, name)) for name in PARTITIONS]
+    if words[-1] == "node":
+        return (_NODE.format_map(queue.node(index)) for index in range(queue.nodes))
     job = queue.job(int(words[-1]))
     return [
-        "JobId={jobid} JobName={name}\n   JobState={state} Reason={reason} Dependency=(null)\n"
+        "JobId={jobid} JobName={name}\n   Priority={prioritylong} Nice=0\n"
+        "   JobState={state} Reason={reason} Dependency=(null)\n"
         "   Partition={partition}\n   NodeList={nodelist}\n   NumNodes=1 NumCPUs={numcpus} NumTasks=1\n"
         "   Command={command}\n   WorkDir={workdir}\n   StdErr={stderr}\n   StdOut={stdout}\n".format_map(job)
     ]

@@ -162,7 +162,7 @@ def _explanation(session: Session, job: Job) -> Explanation | None:
     if not session.cluster(job.cluster).profile.can(Ability.EXPLAIN):
         return None
     try:
-        return session.client.call(Explain(job.uid))
+        return session.client.call(Explain(job.uid, session.is_unasked))
     except Unreachable as error:
         if not job.reason:
             raise
@@ -229,7 +229,7 @@ class Why(Struct, frozen=True, kw_only=True):
     advice: str | None
     """What to do, with any command in backticks."""
     rank: Rank | None
-    """A waiting job's priority, the parts of that, and its place among the waiting jobs."""
+    """A waiting job's priority. With `--rank`, also the parts of that and its place among the waiting jobs."""
 
     def in_short(self) -> str:
         return printable(" ".join(self._headlines()))
@@ -257,7 +257,14 @@ class Why(Struct, frozen=True, kw_only=True):
         return "\n".join(map(printable, lines))
 
 
-def why(session: Session, job: Job) -> Why:
+def place_in_line(session: Session, job: Job) -> Rank | None:
+    """This may have the scheduler list every user's waiting jobs, so it is only for a user who asks."""
+    from qdeck_daemon.rpc.messages import FindRank
+
+    return session.client.call(FindRank(job.uid)) if State.PENDING in states_of(job) else None
+
+
+def why(session: Session, job: Job, *, rank: bool = False) -> Why:
     (job,) = with_warnings(session, [read_back(session, job)])
     cluster = session.clusters().get(job.cluster)
     if cluster and cluster.health is not Health.OK and not job.state.is_final:
@@ -286,7 +293,7 @@ def why(session: Session, job: Job) -> Why:
         warnings=list(job.warnings),
         can_retry=bool(causes.groups) and not causes.manager and can_submit_again(cluster, session.reader.spec(job)),
         advice=causes.advice,
-        rank=explanation.rank,
+        rank=(place_in_line(session, job) if rank and not explanation.impossible else None) or explanation.rank,
     )
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from qdeck.freshness import is_stale, why_stale
 from qdeck_store import records
+from qdeck_store.db.reader import NODES_OLD
 from qdeck_store.profile import Ability
 from qdeck_store.runs import Run
 from qdeck_store.states import Health, NodeState, State
@@ -245,7 +246,7 @@ def cluster_fields(cluster: records.Cluster) -> ClusterFields:
         read_only=cluster.read_only,
         polled_at=iso(cluster.polled_at),
         capacity_at=iso(cluster.capacity_at),
-        capacity_error=cluster.capacity_error,
+        capacity_error=None if cluster.capacity_error == NODES_OLD else cluster.capacity_error,
         accounting_error=cluster.accounting_error,
         scratch_error=cluster.scratch_error,
         clock_offset=cluster.clock_offset,

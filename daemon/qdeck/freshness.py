@@ -67,7 +67,8 @@ def freshened(session: Session, name: str | None, topic: Topic = "jobs") -> dict
 
     clusters = chosen()
     old = [each.name for each in clusters if _is_worth_polling(session, each, topic)]
-    if old and session.polls_old_data:
+    # Nothing else keeps nodes fresh, so they are listed for a script too, unless that would start the daemon.
+    if old and (session.polls_old_data or (topic == "nodes" and session.paths.daemon_is_running())):
         from qdeck_daemon.rpc.messages import Freshen
 
         with suppress(QdeckError, TimeoutError):
@@ -77,6 +78,15 @@ def freshened(session: Session, name: str | None, topic: Topic = "jobs") -> dict
         if note := _age_note(session, cluster, topic):
             session.note(note)
     return {cluster.name: cluster for cluster in clusters}
+
+
+def list_old_nodes(session: Session, intervals: float) -> None:
+    """For a window that shows nodes: has those listed again that are older than so many `poll` intervals."""
+    from qdeck_daemon.rpc.messages import Freshen
+
+    old = [each.name for each in session.reader.clusters() if _is_worth_polling(session, each, "nodes", intervals)]
+    if old:
+        session.client.call(Freshen(old, capacity=True))
 
 
 def is_stale(name: str, clusters: Mapping[str, Cluster]) -> bool:
@@ -119,11 +129,11 @@ def _read_at(cluster: Cluster, topic: Topic) -> float | None:
     return cluster.capacity_at if topic == "nodes" else cluster.polled_at
 
 
-def _is_worth_polling(session: Session, cluster: Cluster, topic: Topic) -> bool:
+def _is_worth_polling(session: Session, cluster: Cluster, topic: Topic, intervals: float = 1) -> bool:
     # Each scratch row gives its own age, and measuring may start processes on nodes.
     if topic == "scratch" or cluster.health is Health.NEEDS_LOGIN:
         return False
-    return not 0 <= time.time() - (_read_at(cluster, topic) or 0) <= _settings(session, cluster).poll
+    return not 0 <= time.time() - (_read_at(cluster, topic) or 0) <= intervals * _settings(session, cluster).poll
 
 
 def _age_note(session: Session, cluster: Cluster, topic: Topic) -> str | None:

@@ -168,9 +168,9 @@ class Job(JobFields, frozen=True, kw_only=True):
         with self._opened() as (session, job):
             return scripts.script(session, job).text
 
-    def why(self) -> explaining.Why:
+    def why(self, *, rank: bool = False) -> explaining.Why:
         with self._opened() as (session, job):
-            return explaining.why(session, job)
+            return explaining.why(session, job, rank=rank)
 
     def usage(self) -> measuring.UsageReport:
         with self._opened() as (session, job):

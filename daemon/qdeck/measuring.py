@@ -64,7 +64,7 @@ def measure(session: Session, task: Job) -> Usage:
     """What the latest run of a plain job or a task has used. The daemon asks the cluster only if it must."""
     from qdeck_daemon.rpc.messages import MeasureUsage
 
-    return session.client.call(MeasureUsage(task.uid))
+    return session.client.call(MeasureUsage(task.uid, session.is_unasked))
 
 
 def usage(session: Session, job: Job) -> UsageReport:

@@ -29,6 +29,7 @@ class Session:
         confirm: Callable[[str], None] | None = None,
         ask_to_replace: "OnPrompt | None" = None,
         polls_old_data: bool = False,
+        is_unasked: bool = False,
         client: "Client | None" = None,
     ) -> None:
         """`note` gets sentences that are no part of an answer. `confirm` raises unless the user says yes."""
@@ -37,6 +38,8 @@ class Session:
         self.asks_first = confirm is not None
         self.confirm = confirm or (lambda _: None)
         self.polls_old_data = polls_old_data
+        # Whether its questions are a window's own idea, and so count towards the polling budget.
+        self.is_unasked = is_unasked
         self._ask_to_replace = ask_to_replace
         self._client = client
 

@@ -22,6 +22,10 @@ class Refused(QdeckError):
     """The request was understood and certainly not carried out."""
 
 
+class PutOff(QdeckError):
+    """Nobody asked the question, and the polling budget has no room for it now."""
+
+
 class Unreachable(QdeckError):
     """No whole answer came, so a request may or may not have been carried out."""
 

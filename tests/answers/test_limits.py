@@ -40,8 +40,8 @@ def test_a_limit_that_is_full_names_the_jobs_that_hold_it(hpc, qdeck):
     why = hpc.why(second, f"4 of 4 CPUs, held by {first}")
     assert not why["impossible"]
     assert why["rank"]["priority"] > 0
-    assert why["rank"]["parts"]["QOS"] == 500
-    assert re.search(r"Rank +Its priority is .* It is number \d+ of \d+ in line", qdeck.run("show", second).stdout)
+    assert re.search(r"Rank +Its priority is ", qdeck.run("show", second).stdout)
+    assert re.search(r"QOS 500.* It is number \d+ of \d+ in line", qdeck.run("why", "--rank", second).stdout)
     assert hpc.where(*SMALL, "--slots", "2")["main"]["fit"] == "would wait"
     limits = hpc.limits()
     row = limits["qos small", "CPUs for each user"]
@@ -107,7 +107,8 @@ def test_a_resource_quota(hpc, qdeck):
         first = hpc.follow(why)
         qdeck.wait_for(first, "running")
         second = hpc.submit("--", "true")
-        assert hpc.why(second, f"4 of 4 CPUs, held by {first}")["rank"]["place"]
+        hpc.why(second, f"4 of 4 CPUs, held by {first}")
+        assert qdeck.json("why", "--rank", second)["rank"]["place"]
         row = hpc.limits()["quota peruser/1", "CPUs for each user"]
         assert (row["limit"], row["used"], row["jobs"]) == (4, 4, [first])
 

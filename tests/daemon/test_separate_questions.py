@@ -1,13 +1,11 @@
 """Jobs, nodes, accounting and scratch each succeed, fail and go stale on their own."""
 
 import asyncio
-import time
 from dataclasses import replace
 
 import pytest
 
 from qdeck_daemon.polling import poller
-from qdeck_daemon.polling.meter import COMMANDS_PER_INTERVAL, Meter
 from qdeck_store.errors import Unreachable
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job, Pool
@@ -102,25 +100,3 @@ async def test_a_person_gets_one_early_poll_however_often_they_ask(rig, pass_tim
     for _ in range(5):
         await rig.worker.poller.freshen(capacity=True)
     assert (rig.scheduler.calls["list"], rig.scheduler.calls["capacity"]) == (1, 1)
-
-
-async def test_a_refresh_forgives_none_of_what_earlier_polls_cost(rig):
-    await rig.restart('[clusters.hpc]\nscheduler = "slurm"\npoll = "1h"\nidle_poll = "1h"\n')
-    meter = rig.worker.link.meter
-    for _ in range(3 * COMMANDS_PER_INTERVAL):
-        meter.count_command()
-    owed = meter.intervals_to_wait(watched=False)
-    await rig.poll()
-    assert meter.intervals_to_wait(watched=False) == pytest.approx(owed, abs=0.1)
-    assert owed > 1.5
-
-
-@pytest.mark.parametrize("commands_a_poll", [2, 5, 8])
-def test_early_polls_stay_in_budget(monkeypatch, commands_a_poll):
-    meter, sent = Meter(), 0
-    for interval in range(1000):
-        monkeypatch.setattr(time, "monotonic", lambda now=interval * 30: now)
-        for _ in range(commands_a_poll if meter.has_room(30) else 0):
-            meter.count_command()
-            sent += 1
-    assert 0.8 * min(commands_a_poll, COMMANDS_PER_INTERVAL) < sent / 1000 <= COMMANDS_PER_INTERVAL

@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from qdeck_daemon.polling.meter import COMMANDS_PER_INTERVAL, Meter
 from qdeck_store.db.job_filters import matching
 from qdeck_store.errors import BadReply, NeedsLogin, NoAccounting, Unreachable
 from qdeck_store.records import Job, Pool
@@ -216,18 +215,6 @@ async def test_no_longer_listing_others_jobs_does_not_end_them(rig):
     del rig.scheduler.queue["2"]
     await rig.restart(CONFIG)
     assert rig.states() == [("1", "running")]
-
-
-@pytest.mark.parametrize("commands_a_poll", [1, 3, 4, 8])
-@pytest.mark.parametrize("watched", [True, False])
-def test_polls_are_spaced_to_stay_in_budget(commands_a_poll, watched):
-    meter, intervals = Meter(), 0
-    for _ in range(100):
-        for _ in range(commands_a_poll):
-            meter.count_command()
-        intervals += (waited := meter.intervals_to_wait(watched=watched))
-        meter.end_wait(waited)
-    assert intervals == pytest.approx(max(100, 100 * commands_a_poll / COMMANDS_PER_INTERVAL), abs=4)
 
 
 async def test_over_ssh_jobs_and_nodes_are_asked_at_once_but_not_in_an_outage(rig, monkeypatch):

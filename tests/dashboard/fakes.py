@@ -124,6 +124,7 @@ class Client:
             messages.Act: lambda request, _: [ActionResult(f"hpc:{uid}", 0, "") for uid in request.uids],
             messages.RestartJobs: [ActionResult("hpc:99", 0, "Restarted as hpc:99.")],
             messages.Refresh: {},
+            messages.Freshen: None,
             messages.Preview: lambda request, _: (
                 f"#!/bin/sh\n#SLOTS {request.spec.slots}\n{' '.join(request.spec.command)}"
             ),

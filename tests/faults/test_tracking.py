@@ -12,7 +12,7 @@ SUBMIT = {
     "slurm": "sbatch --parsable -o /dev/null -J {name} --wrap '{lines}'",
     "gridengine": "echo '{lines}' | qsub -terse -S /bin/sh -o /dev/null -j y -N {name}",
 }
-NODE_LISTERS = {"slurm": "sinfo", "gridengine": "qhost"}
+NODE_LISTERS = {"slurm": "scontrol", "gridengine": "qhost"}
 ONLY_WHEN_TOLD = {"poll": "1h", "idle_poll": "1h", "scratch": []}
 
 
@@ -55,7 +55,8 @@ def test_refused_nodes_are_stale_while_jobs_go_on(bed, qdeck, scheduler):
     shims = Shims(bed)
     qdeck.configure(hpc=bed.cluster(scheduler, setup=shims.setup, scratch=[]))
     qdeck.run("refresh")
-    with shims.replacing(NODE_LISTERS[scheduler], "echo 'Access/permission denied' >&2; exit 1"):
+    refusal = """case $* in *" node" | -xml*) echo 'Access/permission denied' >&2; exit 1; esac; real "$@" """
+    with shims.replacing(NODE_LISTERS[scheduler], refusal):
         ref = qdeck.submit("hpc", "--hold", "--", "true")
         qdeck.wait_for(ref, "held", stale=False)
         qdeck.run("refresh")

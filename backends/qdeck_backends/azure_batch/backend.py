@@ -69,6 +69,7 @@ async def _if_possible(reading: Awaitable[None]) -> None:
 class AzureBatchBackend(Backend):
     config_fields = CONFIG_FIELDS
     tasks_come_later = True
+    keeps_nodes_fresh = True
     # A job's outcome is there at once, or else the job was deleted.
     accounting_lag = 20
     profile = Profile(

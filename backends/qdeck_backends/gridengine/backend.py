@@ -6,8 +6,6 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any
 
-from msgspec import structs
-
 from qdeck_backends.batch.accounting import OlderArrays
 from qdeck_backends.batch.actions import Action
 from qdeck_backends.batch.backend import BATCH_ABILITIES, BatchBackend
@@ -48,7 +46,7 @@ from qdeck_backends.interface import Capacity, Context, JobMarks, Objection, Pla
 from qdeck_backends.interface.defaults import probe_request
 from qdeck_backends.jobscript import MPIEXEC_OPTION, scratch_root
 from qdeck_backends.transport.base import Command, Report
-from qdeck_store.answers import Check, Explanation, Forecast, Usage
+from qdeck_store.answers import Check, Explanation, Forecast, Rank, Usage
 from qdeck_store.errors import NoAccounting, QdeckError, Refused, Unreachable
 from qdeck_store.limits import Demand, Standing
 from qdeck_store.profile import Ability, Operation, Profile
@@ -415,10 +413,10 @@ class GridEngineBackend(BatchBackend):
         if job.reason == PARKED_REASON:
             return Explanation("Its node can't read accounting, so qdeck is finding out how its predecessors ended.")
         largest = max((node.memory_total or 0 for node in self._node_reader.nodes), default=0)
-        explanation = await explain.explain(self.transport, self.site, job, largest or None)
-        if explanation.impossible or job.state is not State.PENDING:
-            return explanation
-        return structs.replace(explanation, rank=await ranking.rank(self.transport, split_id(job.id)[0]))
+        return await explain.explain(self.transport, self.site, job, largest or None)
+
+    async def rank(self, job: Job) -> Rank | None:
+        return await ranking.rank(self.transport, split_id(job.id)[0])
 
     async def usage(self, job: Job) -> Usage:
         return await usage.usage(self.transport, await self._accounting(), self.site, job)

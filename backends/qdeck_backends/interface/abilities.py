@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from qdeck_backends.transfer.storage import Storage
 from qdeck_backends.transport.base import Ask, ByteStream, Command, Report, Terminal, Window
-from qdeck_store.answers import Explanation, Forecast, Leftover, LogChunk, Usage
+from qdeck_store.answers import Explanation, Forecast, Leftover, LogChunk, Rank, Usage
 from qdeck_store.limits import Demand, Standing
 from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Operation
@@ -317,6 +317,12 @@ class FindsLeftovers(Protocol):
 class Explains(Protocol):
     async def explain(self, job: Job) -> Explanation:
         """Why a pending, held or stuck job or task waits."""
+
+
+@runtime_checkable
+class Ranks(Protocol):
+    async def rank(self, job: Job) -> Rank | None:
+        """A pending job's place in line, where that costs too much to be part of every explanation."""
 
 
 @runtime_checkable

@@ -56,6 +56,8 @@ class Backend(ABC):
     tasks_come_later: ClassVar[bool] = False
     # Whether a job can be given more slots than it asked for, which only `usage` tells.
     rounds_up_slots: ClassVar[bool] = False
+    # Whether nodes are listed at every second poll while nobody looks, as they must be if pools bill or raise alerts.
+    keeps_nodes_fresh: ClassVar[bool] = False
     # The variables that say which scheduler the commands reach. They keep the daemon's values in a submitter's.
     addressing_variables: ClassVar[tuple[str, ...]] = ()
 

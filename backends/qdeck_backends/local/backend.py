@@ -63,6 +63,7 @@ class LocalBackend(FolderBackend):
     )
     profile = PROFILE
     accounting_lag = 5
+    keeps_nodes_fresh = True
 
     # Opened by the first survey.
     queue: Queue

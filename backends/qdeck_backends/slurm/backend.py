@@ -20,6 +20,7 @@ from qdeck_backends.slurm import (
     nodes,
     objections,
     operations,
+    ranking,
     resize,
     shells,
     site,
@@ -41,7 +42,7 @@ from qdeck_backends.slurm.reservations import Reservations
 from qdeck_backends.slurm.script import dialect
 from qdeck_backends.slurm.states import JobReport
 from qdeck_backends.transport.base import Command, CommandFailed, Report
-from qdeck_store.answers import Check, Explanation, Forecast, Usage
+from qdeck_store.answers import Check, Explanation, Forecast, Rank, Usage
 from qdeck_store.errors import NoAccounting, Refused, Unreachable
 from qdeck_store.forms import Field, Kind
 from qdeck_store.limits import Demand, Standing
@@ -60,7 +61,7 @@ class SlurmBackend(BatchBackend):
         Field("mpi_launcher", label="MPI launcher", help="The sh words that start MPI ranks, if not srun."),
         Field("shell_wait", Kind.DURATION, help="How long a new shell waits for its slots; blank for no limit."),
     )
-    # Not sinfo, which a site may refuse.
+    # Not about nodes, which a site may keep private.
     probe = slurm("squeue", "--me", "--noheader", "--format=%i")
     profile = Profile(
         title="Slurm",
@@ -121,7 +122,7 @@ class SlurmBackend(BatchBackend):
         self._cluster = configured_cluster(self.config.options.get("slurm_cluster"))
         self._own_queues = {*(self.config.queue or "").split(","), *self.config.defaults.queues}
         self._site = site.Site({}, {})
-        self._tools = Tools(self.transport, self._cluster)
+        self._tools = Tools(self.transport, self._cluster, users=self.config.users)
         self._accounting = Accounting(self._tools, self._site)
         self._reservations = Reservations(self._tools, self._site)
         self._nodes = nodes.NodeLister()
@@ -129,7 +130,8 @@ class SlurmBackend(BatchBackend):
 
     async def survey(self) -> None:
         self._site = found = await site.survey(self.transport, self._cluster)
-        self._tools = Tools(self.transport, found.cluster, is_federated=bool(found.federation.siblings))
+        is_federated = bool(found.federation.siblings)
+        self._tools = Tools(self.transport, found.cluster, is_federated=is_federated, users=self.config.users)
         self._accounting = Accounting(self._tools, found)
         self._reservations = Reservations(self._tools, found)
         self._details.accounting, self._details.site = self._accounting, found
@@ -165,7 +167,8 @@ class SlurmBackend(BatchBackend):
         return (job for job in jobs if job.started_at or not federation.is_guest(job.id))
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
-        return await self._listed(await squeue.look_closely(self._tools, [job.id for job in jobs]))
+        are_own = all(job.user == self._site.user for job in jobs)
+        return await self._listed(await squeue.look_closely(self._tools, [job.id for job in jobs], are_own=are_own))
 
     async def _listed(self, reports: Sequence[JobReport]) -> list[Job]:
         followed = await squeue.follow_moved(self._tools, self._site.federation, reports)
@@ -326,7 +329,10 @@ class SlurmBackend(BatchBackend):
         return None
 
     async def explain(self, job: Job) -> Explanation:
-        return await explain.explain(self._tools, self._site, self._reservations, job)
+        return await explain.explain(self._tools, self._site, self._nodes, self._reservations, job)
+
+    async def rank(self, job: Job) -> Rank | None:
+        return await ranking.rank(self._tools, self._site, job)
 
     async def usage(self, job: Job) -> Usage:
         tools = await self._tools_for_steps(job)

@@ -56,9 +56,13 @@ def configured_cluster(name: str | None) -> str | None:
 class Tools:
     """Runs each command on `cluster`; if that is None, on the login host's own."""
 
-    def __init__(self, transport: Transport, cluster: str | None = None, *, is_federated: bool = False) -> None:
+    def __init__(
+        self, transport: Transport, cluster: str | None = None, *, is_federated: bool = False, users: str = "me"
+    ) -> None:
         self.transport = transport
         self.cluster = cluster
+        # Whose jobs may be asked about: "me" or "all".
+        self.users = users
         self._is_federated = is_federated
 
     def addressed(self, command: Command) -> Command:

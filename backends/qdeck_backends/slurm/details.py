@@ -52,6 +52,7 @@ class Request(NamedTuple):
     dependency: str | None = None
     features: str | None = None
     has_whole_nodes: bool = False
+    priority: int | None = None
 
 
 async def read_request(tools: Tools, job: Job) -> Request:
@@ -63,6 +64,7 @@ async def read_request(tools: Tools, job: Job) -> Request:
 
 def parse_request(text: str) -> Request:
     table = dict(re.findall(r"(\S+?)=(\S*)", " ".join(_LINE.findall(text))))
+    priority = re.search(r"^   Priority=(\d+) Nice=", text, re.MULTILINE)
     if "NumCPUs" not in table:
         raise BadReply("The reply to `scontrol show job` is not recognised.")
     return Request(
@@ -77,6 +79,7 @@ def parse_request(text: str) -> Request:
         values.text(table.get("Dependency", "")),
         values.text(table.get("Features", "")),
         bool(re.search(r"^   OverSubscribe=NO ", text, re.MULTILINE)),
+        int(priority[1]) if priority else None,
     )
 
 

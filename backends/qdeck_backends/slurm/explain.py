@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from qdeck_backends.slurm import nodes as sinfo
-from qdeck_backends.slurm import ranking, values
+from qdeck_backends.slurm import values
 from qdeck_backends.slurm.commands import Tools
 from qdeck_backends.slurm.details import Request, read_request
 from qdeck_backends.slurm.jobs import look
+from qdeck_backends.slurm.nodes import NodeLister
 from qdeck_backends.slurm.reservations import Reservations
 from qdeck_backends.slurm.site import Partition, Site
 from qdeck_backends.transport.base import CommandFailed
-from qdeck_store.answers import Explanation
+from qdeck_store.answers import Explanation, Rank
 from qdeck_store.records import Job, Node
 from qdeck_store.states import State
 from qdeck_store.text.units import format_duration, format_size
@@ -74,37 +74,32 @@ _RESOURCES = (
 )
 
 
-async def explain(tools: Tools, site: Site, reservations: Reservations, job: Job) -> Explanation:
-    partitions = site.partitions
+async def explain(tools: Tools, site: Site, lister: NodeLister, reservations: Reservations, job: Job) -> Explanation:
     waiting = next((each for each in await look(tools, [job.id]) if each.state.is_waiting), None)
     if waiting is None:
         return Explanation("It is no longer waiting.")
     request = await read_request(tools, waiting)
-    nodes: Sequence[Node] = ()
-    # A site may keep its nodes private, and Slurm's own reason then has to do.
-    with suppress(CommandFailed):
-        nodes = (await sinfo.NodeLister().capacity(tools, site, reservations, (waiting.queue or "").split(","))).nodes
     summary, impossible = plain_reason(waiting.reason)
     facts = {"Reason": waiting.reason, "Dependency": request.dependency, "Constraint": request.features}
     details = tuple(f"{label}: {text}" for label, text in facts.items() if text)
     if failed := values.failed_dependencies(request.dependency or "") if impossible else ():
         return Explanation(summary, details, impossible=True, failed_dependencies=failed)
     # Slurm accepts such requests, and may give any reason for them.
-    obstacles = [
-        obstacle(waiting, request, partitions[name], [node for node in nodes if name in node.pools])
-        if name in partitions
-        else None
-        for name in (waiting.queue or "").split(",")
-    ]
+    queues = (waiting.queue or "").split(",")
+    obstacles = _obstacles(waiting, request, lister.last_known(queues))
+    if all(obstacles):
+        # Only nodes as they are now can rule a job out. Where they are private, Slurm's own reason has to do.
+        obstacles = [None]
+        with suppress(CommandFailed):
+            await lister.capacity(tools, site, reservations, queues)
+            obstacles = _obstacles(waiting, request, lister.last_known(queues)) or [None]
     if (first := obstacles[0]) and all(obstacles):
         never = f"It can never start: {'; '.join(each.words for each in obstacles if each)}."
         summary = never if waiting.state is State.PENDING else f"{summary} {never}"
         return Explanation(summary, details, impossible=True, smaller=first.smaller)
     if waiting.state is not State.PENDING:
         return Explanation(summary, details, impossible=impossible)
-    rank = None
-    with suppress(CommandFailed):
-        rank = None if impossible else await ranking.rank(tools, site, waiting)
+    rank = Rank(priority=request.priority) if request.priority and not impossible else None
     is_limited = bool(_BY_A_RULE.search(waiting.reason or ""))
     starts = None if impossible else request.expected_start
     return Explanation(
@@ -116,6 +111,10 @@ class Obstacle(NamedTuple):
     words: str
     # As in Explanation.
     smaller: dict[str, int] = {}
+
+
+def _obstacles(job: Job, request: Request, queues: Sequence[tuple[Partition, list[Node]]]) -> list[Obstacle | None]:
+    return [obstacle(job, request, partition, nodes) for partition, nodes in queues]
 
 
 def obstacle(job: Job, request: Request, partition: Partition, nodes: Sequence[Node]) -> Obstacle | None:

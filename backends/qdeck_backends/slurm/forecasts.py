@@ -21,6 +21,7 @@ from qdeck_store.jobfile.task_ranges import parse_runs
 from qdeck_store.limits import Demand
 from qdeck_store.text.safe import decode
 
+_AT_ONCE = 5
 _START = re.compile(r"^sbatch: Job \d+ to start at (\d+)", re.MULTILINE)
 _VERDICT = re.compile(r"^allocation failure: (.*)", re.MULTILINE)
 # These pass with time.
@@ -84,27 +85,39 @@ def trial(submission: Submission) -> Command:
 
 
 async def forecast(tools: Tools, site: Site, submissions: Sequence[Submission]) -> list[Forecast]:
-    """Slurm puts a job behind the work of all waiting ones, even those that a limit or a dependency holds back."""
+    trials = await tools.run_all(list(map(trial, submissions)))
+    forecasts = [
+        structs.replace(_forecast(result), is_chosen=submission.options.get("begin", "now") != "now")
+        for submission, result in zip(submissions, trials, strict=True)
+    ]
+    soon = tools.transport.clock.now() + _AT_ONCE
+    if not any((each.start or 0) > soon and not each.is_chosen for each in forecasts):
+        return forecasts
+    doubtful = await _with_only_held_back_jobs(tools)
+    return [
+        structs.replace(each, is_firm=(submission.options.get("partition") or site.default_partition) not in doubtful)
+        for submission, each in zip(submissions, forecasts, strict=True)
+    ]
+
+
+async def _with_only_held_back_jobs(tools: Tools) -> set[str]:
+    """Slurm puts a job behind the work of all waiting ones, even those that a limit or a dependency holds back.
+
+    This takes every user's jobs, so it is asked only when a later start has to be judged.
+    """
     table = Table("squeue", ("Partition", "Reason"), "--all", "--states=PD")
-    *trials, waiting = await tools.run_all([*map(trial, submissions), table.command])
-    rows = table.rows(waiting.output("squeue"))
+    rows = table.rows((await tools.run(table.command)).output("squeue"))
     contested = {
         name for row in rows if row["Reason"] in ("Resources", "Priority") for name in row["Partition"].split(",")
     }
-    with_waiting = {name for row in rows for name in row["Partition"].split(",")}
-    forecasts = []
-    for submission, result in zip(submissions, trials, strict=True):
-        partition = submission.options.get("partition") or site.default_partition
-        found = _forecast(result, is_firm=partition in contested or partition not in with_waiting)
-        forecasts.append(structs.replace(found, is_chosen=submission.options.get("begin", "now") != "now"))
-    return forecasts
+    return {name for row in rows for name in row["Partition"].split(",")} - contested
 
 
-def _forecast(result: Result, *, is_firm: bool) -> Forecast:
+def _forecast(result: Result) -> Forecast:
     text = decode(result.stderr + result.stdout)
     if result.status == 0 or got_no_answer(result):
         start = _START.search(text)
-        return Forecast(start=int(start[1]) if start else None, is_firm=is_firm)
+        return Forecast(start=int(start[1]) if start else None)
     reason = str(submit.refusal(result)).removeprefix("Slurm refused the job: ").rstrip(".")
     verdict = "".join(_VERDICT.findall(text)).rstrip(".")
     # A site's plugin may chat about other things.

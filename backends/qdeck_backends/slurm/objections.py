@@ -1,6 +1,7 @@
 """Asking whether Slurm would take a job, and which key would answer a refusal."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 from qdeck_backends.interface import Objection
@@ -72,7 +73,9 @@ async def _choices(tools: Tools, site: Site, key: str, request: Mapping[str, str
 async def _features(tools: Tools, partition: Partition | None, words: str) -> list[str]:
     """Those of the partition's nodes: first any that the refusal names, and then the commonest."""
     where = [f"--partition={partition.name}"] if partition else []
-    result = await tools.run(slurm("sinfo", "--Node", "--noheader", "--format=%f", *where))
-    features = [each for each in re.findall(r"[^,\s]+", decode(result.stdout)) if values.text(each)]
+    result = await tools.run(slurm("sinfo", "--noheader", "--format=%D %f", *where))
+    features: Counter[str] = Counter()
+    for nodes, listed in re.findall(r"^(\d+) (.*)", decode(result.stdout), re.MULTILINE):
+        features.update(dict.fromkeys(filter(values.text, re.findall(r"[^,\s]+", listed)), int(nodes)))
     named = set(re.findall(r"\w[\w-]*", words))
-    return sorted(dict.fromkeys(features), key=lambda each: (each not in named, -features.count(each)))
+    return sorted(features, key=lambda each: (each not in named, -features[each]))

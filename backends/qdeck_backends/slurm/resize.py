@@ -1,6 +1,7 @@
 """Changing a waiting job's request, and taking nodes or time from a running one."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,12 +11,12 @@ from qdeck_backends.slurm.actions import got_no_answer
 from qdeck_backends.slurm.commands import Tools, slurm
 from qdeck_backends.slurm.details import Request, read_request
 from qdeck_backends.slurm.jobs import look
-from qdeck_backends.slurm.tables import Table
 from qdeck_backends.transport.base import CommandFailed
 from qdeck_store.errors import Refused
 from qdeck_store.records import Job
 from qdeck_store.spec import Resize
 from qdeck_store.states import State
+from qdeck_store.text.safe import decode
 from qdeck_store.text.units import MIB, format_duration
 
 
@@ -163,6 +164,9 @@ def _time_step(change: Resize) -> Update:
 
 
 async def _busy_hosts(tools: Tools, job: Job) -> list[str]:
-    table = Table("squeue", ("StepID", "Nodes"), "--steps", f"--jobs={ids.raw_id(job)}")
-    rows = table.rows((await tools.run(table.command)).output("squeue"))
-    return [host for row in rows if not row["StepID"].endswith(".extern") for host in values.hosts(row["Nodes"])]
+    """Not by `squeue --steps`, which fetches the steps of every job."""
+    result = await tools.run(slurm("scontrol", "--oneliner", "show", "step", ids.raw_id(job)))
+    if b"not found" in result.stdout + result.stderr:
+        return []
+    steps = re.findall(r"^StepId=(\S+) .*? NodeList=(\S+)", decode(result.output("scontrol")), re.MULTILINE)
+    return [host for step, hosts in steps if not step.endswith(".extern") for host in values.hosts(hosts)]

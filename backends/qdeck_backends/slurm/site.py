@@ -27,6 +27,8 @@ class Partition(NamedTuple):
     qos: str | None = None
     has_whole_nodes: bool = False
     access: tuple[Access, ...] = ()
+    # As a host list.
+    nodes: str | None = None
 
 
 class Site(NamedTuple):
@@ -175,6 +177,7 @@ _DETAILS = {
 _SBATCH_VARIABLES = {
     f"SBATCH_{option.upper()}": option for option in ("export", "output", "error", "account", "qos", "reservation")
 }
+SHOW_PARTITIONS = slurm("scontrol", "--all", "--oneliner", "show", "partition")
 _SHOW_CONFIG = slurm("scontrol", "show", "config")
 _UNREMARKABLE = frozenset({"", "NONE", "UNLIMITED", "ALL", "OFF"})
 
@@ -185,7 +188,7 @@ async def survey(transport: Transport, configured: str | None) -> Site:
     variables = {name: found[name] for name in CLUSTER_VARIABLES if name in found and not configured}
     named = variables.get("SLURM_CLUSTERS", "").lower()
     cluster = configured or (named if CLUSTER_NAME.fullmatch(named) and named != "all" else None)
-    shown = [slurm("scontrol", "--all", "--oneliner", "show", "partition"), slurm("scontrol", "show", "federation")]
+    shown = [SHOW_PARTITIONS, slurm("scontrol", "show", "federation")]
     config, partitions, federation = await Tools(transport, cluster).run_all([_SHOW_CONFIG, *shown])
     site = Site(
         parse_settings(decode(config.output("scontrol"))),
@@ -250,6 +253,7 @@ def _partition(table: dict[str, str], groups: Collection[str]) -> Partition:
         qos=values.text(table.get("QoS", "")),
         has_whole_nodes=table.get("OverSubscribe") == "EXCLUSIVE",
         access=(_access(table, "account", "Accounts"), _access(table, "qos", "Qos")),
+        nodes=values.text(table.get("Nodes", "")),
     )
 
 

@@ -23,7 +23,7 @@ def _marker() -> str:
 
 
 class Table:
-    """One request to squeue or sinfo. Its header is kept, as proof that the format was understood.
+    """One request to squeue. Its header is kept, as proof that the format was understood.
 
     A `terse` one is a third shorter and quicker to cut, as only records end in the marker, and fields in one control
     character. A record whose text holds that character then has too many fields.

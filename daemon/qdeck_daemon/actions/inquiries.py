@@ -7,14 +7,15 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from qdeck_backends.interface import Explains, MeasuresUsage, ReadsLogs, SearchesLogs, Stream
+from qdeck_backends.interface import Explains, MeasuresUsage, Ranks, ReadsLogs, SearchesLogs, Stream
 from qdeck_daemon.actions.limiting import with_figures
 from qdeck_daemon.fleet import Worker
 from qdeck_daemon.polling.cluster_link import ClusterLink
-from qdeck_store.answers import Explanation, LogChunk, Usage
+from qdeck_daemon.polling.meter import Budget
+from qdeck_store.answers import Explanation, LogChunk, Rank, Usage
 from qdeck_store.db.parts import in_scheduler
 from qdeck_store.db.writing import jobs
-from qdeck_store.errors import Refused, StoreError
+from qdeck_store.errors import PutOff, Refused, StoreError
 from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
@@ -81,7 +82,7 @@ class Inquiries:
                 raise Refused(f"{job.ref} {job.state.predicate}, and has no log yet.") from None
             raise
 
-    async def explain(self, worker: Worker, job: Job) -> Explanation:
+    async def explain(self, worker: Worker, job: Job, *, is_unasked: bool = False) -> Explanation:
         link = worker.link
         backend: Explains = await link.require(Ability.EXPLAIN, Explains)
         job = _first_task(link, job, State.ERROR, State.PENDING, State.HELD)
@@ -95,11 +96,23 @@ class Inquiries:
         key = ("explain", job.uid, job.state, job.reason, job.queue, job.slots, job.memory, job.time_limit)
 
         async def ask() -> Explanation:
+            _charge_if(is_unasked, link)
             return await with_figures(worker, job, await backend.explain(job))
 
         return await self._once((*key, self.changes), link.config.poll, ask)
 
-    async def usage(self, link: ClusterLink, job: Job) -> Usage:
+    async def rank(self, worker: Worker, job: Job) -> Rank | None:
+        link, backend = worker.link, worker.link.backend
+        await link.survey_if_due()
+        if not isinstance(backend, Ranks):
+            return (await self.explain(worker, job)).rank if link.profile.can(Ability.EXPLAIN) else None
+        job = _first_task(link, job, State.PENDING)
+        job = in_scheduler(link.reader, job) if job.pack_uid else job
+        if job.is_owed or job.state is not State.PENDING:
+            return None
+        return await self._once(("rank", job.uid, self.changes), link.config.poll, lambda: backend.rank(job))
+
+    async def usage(self, link: ClusterLink, job: Job, *, is_unasked: bool = False) -> Usage:
         job = link.reader.representative_task(job.uid) or job
         job = in_scheduler(link.reader, job) if job.pack_uid else job
         is_stored = job.state.is_final and job.cpu_time is not None and job.peak_memory
@@ -108,7 +121,7 @@ class Inquiries:
         backend: MeasuresUsage = await link.require(Ability.USAGE, MeasuresUsage)
         lifetime = 600 if job.state.is_final else link.config.poll
         key = ("usage", job.uid, job.state, job.started_at)
-        return await self._once(key, lifetime, lambda: _measure(link, backend, job))
+        return await self._once(key, lifetime, lambda: _measure(link, backend, job, is_unasked=is_unasked))
 
     async def _once(
         self, key: Hashable, lifetime: float, ask: Callable[[], Awaitable[T]], *, backs_off: bool = False
@@ -123,7 +136,13 @@ class Inquiries:
         return result
 
 
-async def _measure(link: ClusterLink, backend: MeasuresUsage, job: Job) -> Usage:
+def _charge_if(is_unasked: bool, link: ClusterLink) -> None:
+    if is_unasked and not link.meter.begin_unasked(Budget.of(link.config, watched=True)):
+        raise PutOff(f"The polling budget of {link.name} has no room for that now.")
+
+
+async def _measure(link: ClusterLink, backend: MeasuresUsage, job: Job, *, is_unasked: bool) -> Usage:
+    _charge_if(is_unasked, link)
     usage = await backend.usage(job)
     if usage.peak_memory and job.state is State.RUNNING:
         with suppress(StoreError):

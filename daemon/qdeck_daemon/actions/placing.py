@@ -12,6 +12,7 @@ from qdeck_daemon.fleet import Worker
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.standing import HOURLY
 from qdeck_store.answers import Fit, Placement
+from qdeck_store.db.reader import NODES_OLD
 from qdeck_store.errors import QdeckError, Refused, UsageError
 from qdeck_store.insight import placement
 from qdeck_store.insight.placement import Verdict
@@ -29,8 +30,11 @@ _FRESH = 2
 async def place(worker: Worker, spec: JobSpec, *, is_draft: bool) -> list[Placement]:
     """For a draft, which changes as the user types, the limits may be an hour old and no start is asked for."""
     link = worker.link
-    if not is_draft and link.reader.cluster(link.name).health is Health.OK:
-        await worker.poller.refresh()
+    if link.reader.cluster(link.name).health is Health.OK:
+        if not is_draft:
+            await worker.poller.refresh()
+        elif link.reader.cluster(link.name).capacity_error == NODES_OLD:
+            await worker.poller.freshen(capacity=True)
     cluster, pools = link.reader.cluster(link.name), link.reader.pools(link.name)
     refusals = {pool.name: why for pool in pools if (why := placement.refusal(cluster, pool, spec))}
     verdicts = {name: Verdict(Fit.NEVER, why) for name, why in refusals.items()}

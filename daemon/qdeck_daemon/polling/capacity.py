@@ -17,8 +17,12 @@ from qdeck_store.records import Gpus, Node, Pool
 
 log = logging.getLogger(__name__)
 
-# Nodes are listed at every second poll, and the budget may stretch a poll to three intervals.
-_INTERVALS_FRESH = 6
+# Where nodes are listed at every second poll, the budget may stretch each to three intervals.
+_IDLE_INTERVALS_FRESH = 6
+# Elsewhere, whoever looks at the nodes asks for them at every second interval.
+_INTERVALS_FRESH, _SLOW_LISTING = 3, 30
+# While nobody looks, they are still listed now and then, for the load plots and for their names and sizes.
+_IDLE_INTERVALS_APART = 8
 
 
 class CapacityWatch:
@@ -26,6 +30,7 @@ class CapacityWatch:
         self._link = link
         self._task: asyncio.Task[None] | None = None
         self._tried_at = 0.0
+        self._failures = 0
         # The nodes as they were last written, if that is known.
         self._written: dict[str, Node] | None = None
         self.error: str | None = None
@@ -33,6 +38,13 @@ class CapacityWatch:
     @property
     def is_old(self) -> bool:
         return not 0 <= time.time() - self._tried_at < self._link.config.poll
+
+    @property
+    def is_due(self) -> bool:
+        intervals = min(self._failures or _IDLE_INTERVALS_APART, _IDLE_INTERVALS_APART)
+        config = self._link.config
+        # It is asked with a poll, so just missing one would add a whole wait.
+        return not 0 <= time.time() - self._tried_at < intervals * config.idle_poll - config.poll / 2
 
     def start(self, jobs_listed: asyncio.Event) -> asyncio.Task[None]:
         """A question that is under way is never joined by another."""
@@ -47,7 +59,7 @@ class CapacityWatch:
             now = time.time()
             # The waiting demand is counted from the jobs.
             await jobs_listed.wait()
-            fresh_until = now + _INTERVALS_FRESH * link.config.idle_poll + 2 * link.config.timeout
+            fresh_until = now + self._lifetime()
             written, self._written = self._written, None
             async with link.writer.transaction() as db:
                 changed = await record_capacity(db, link.name, capacity, link.profile.default_queue, written)
@@ -55,13 +67,21 @@ class CapacityWatch:
                     db, link.name, capacity_at=now, capacity_fresh_until=fresh_until, capacity_error=None
                 )
             self._written, self.error = {node.name: node for node in capacity.nodes}, None
+            self._failures = 0
         except Exception as error:
             changed = []
             await self._fail(f"Nodes can't be listed: {as_qdeck_error(error, link.writer)}")
         self._tried_at = time.time()
         link.notify("clusters", *changed)
 
+    def _lifetime(self) -> float:
+        config = self._link.config
+        if self._link.backend.keeps_nodes_fresh:
+            return _IDLE_INTERVALS_FRESH * config.idle_poll + 2 * config.timeout
+        return _INTERVALS_FRESH * config.poll + _SLOW_LISTING
+
     async def _fail(self, error: str) -> None:
+        self._failures += 1
         if error != self.error:
             log.warning("%s: %s", self._link.name, error)
         self.error = error

@@ -5,17 +5,40 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
+from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.errors import NotConnected, Unreachable
 
 # Set in the tasks that serve a user's request.
 on_request: ContextVar[bool] = ContextVar("on_request", default=False)
 _sent_at: ContextVar[list[float] | None] = ContextVar("sent_at", default=None)
+_is_unasked: ContextVar[bool] = ContextVar("is_unasked", default=False)
 
-# With the default intervals: 6 a minute with a dashboard open, and 1.5 without.
-COMMANDS_PER_INTERVAL = 3
 _INTERVALS_COUNTED = 10
 _RATE_SPAN = 600
+# One wait lasts three intervals at most, or as many as make up for this many commands.
+_LONGEST_WAIT, _MOST_MADE_UP = 3, 6
+_WAITS_FOR_EXCESS = 20
+# Questions that a dashboard asks by itself get one part of the budget in this many.
+_PARTS_FOR_UNASKED = 4
+
+
+class Budget(NamedTuple):
+    """So many commands for each interval between two polls."""
+
+    interval: float
+    commands: float
+
+    @classmethod
+    def of(cls, config: ClusterConfig, *, watched: bool) -> "Budget":
+        if watched:
+            return cls(config.poll, config.commands_per_poll)
+        return cls(config.idle_poll, config.commands_per_idle_poll)
+
+    @property
+    def seconds_per_command(self) -> float:
+        return self.interval / self.commands
 
 
 @contextmanager
@@ -41,8 +64,12 @@ class Meter:
         self._unrequested: deque[float] = deque()
         # How many unrequested commands have been sent beyond their share. Longer waits make up for them.
         self._excess = 0.0
-        # When the latest unrequested commands were sent: one poll's share short of what `has_room` allows.
-        self._budgeted: deque[float] = deque(maxlen=COMMANDS_PER_INTERVAL * (_INTERVALS_COUNTED - 1))
+        # How many have been sent since the latest poll began. None during the first, which also reads the set-up.
+        self._in_this_poll: int | None = None
+        # When the latest unrequested commands were sent.
+        self._budgeted: deque[float] = deque(maxlen=100)
+        # When the latest question that nobody asked for began, and how many commands it took.
+        self._unasked_at, self._unasked_commands = 0.0, 0
 
     def count_request(self) -> None:
         """A call to a web service, which is counted but sets its own limits."""
@@ -57,25 +84,38 @@ class Meter:
         if not on_request.get():
             self._excess += 1
             self._budgeted.append(time.monotonic())
+            self._unasked_commands += _is_unasked.get()
+            if self._in_this_poll is not None:
+                self._in_this_poll += 1
 
-    def has_room(self, interval: float) -> bool:
+    def begin_unasked(self, budget: Budget) -> bool:
+        """Charge the rest of this task to the budget. False if such questions have had their part of it."""
+        now = time.monotonic()
+        if now < self._unasked_at + self._unasked_commands * _PARTS_FOR_UNASKED * budget.seconds_per_command:
+            return False
+        self._unasked_at, self._unasked_commands = now, 0
+        on_request.set(False)
+        _is_unasked.set(True)
+        return True
+
+    def has_room(self, budget: Budget) -> bool:
         """Whether one more poll now keeps the last few intervals within their share."""
-        is_full = len(self._budgeted) == self._budgeted.maxlen
-        return not is_full or time.monotonic() - self._budgeted[0] > _INTERVALS_COUNTED * interval
+        since = time.monotonic() - _INTERVALS_COUNTED * budget.interval
+        return sum(at >= since for at in self._budgeted) < (_INTERVALS_COUNTED - 2) * budget.commands
 
-    def intervals_to_wait(self, *, watched: bool) -> float:
-        """Up to three, if polls have lately cost more than their share. It grows as a poll's later questions go out."""
-        return 1 + self._to_make_up(watched=watched) / COMMANDS_PER_INTERVAL
+    def intervals_to_wait(self, budget: Budget) -> float:
+        """One, unless polls have cost more than their share. It grows as a poll's later questions go out.
 
-    def end_wait(self, intervals: float) -> None:
+        A wait makes up for all of the latest poll, and for a little of any older excess, such as that of connecting.
+        """
+        share = budget.commands
+        due = min(self._excess, max(self._in_this_poll or 0, share) + max(share / 2, self._excess / _WAITS_FOR_EXCESS))
+        return max(1, min(due, max(_LONGEST_WAIT * share, _MOST_MADE_UP)) / share)
+
+    def end_wait(self, seconds: float, budget: Budget) -> None:
         """Call as the next poll starts. A wait that was cut short makes up for only part of the excess."""
-        self._excess = max(self._excess - intervals * COMMANDS_PER_INTERVAL, -COMMANDS_PER_INTERVAL)
-
-    def _to_make_up(self, *, watched: bool) -> float:
-        excess = self._excess - COMMANDS_PER_INTERVAL
-        # Someone who is watching should not wait long, so the excess is spread over several polls.
-        due = max(COMMANDS_PER_INTERVAL / 2, excess / 3) if watched else excess
-        return max(0, min(due, excess, 2 * COMMANDS_PER_INTERVAL))
+        self._excess = max(self._excess - seconds / budget.seconds_per_command, -budget.commands)
+        self._in_this_poll = 0
 
     def rate(self, *, requested: bool) -> float:
         """Commands a minute over the last ten."""

@@ -17,7 +17,7 @@ from qdeck_daemon.polling.clock import ClockKeeper
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.first_listing import FirstListing
 from qdeck_daemon.polling.job_records import RecordReader
-from qdeck_daemon.polling.meter import on_request
+from qdeck_daemon.polling.meter import Budget, on_request
 from qdeck_daemon.polling.releaser import Releaser
 from qdeck_daemon.polling.scratch import ScratchWatch
 from qdeck_daemon.polling.submissions import Submissions
@@ -75,6 +75,7 @@ class Poller:
         self._first = self._latest = self._next = _Poll()
         self._tried_at = 0.0
         self._failures = 0
+        # Whether the next poll lists the nodes too.
         self._capacity_due = True
         self.error: str | None = None
 
@@ -102,17 +103,16 @@ class Poller:
         return self._accounting.error
 
     async def freshen(self, *, capacity: bool) -> None:
-        """For a person who is about to see old data: poll early if the budget has room, and wait briefly."""
-        link = self._link
+        """For a person who is about to see old data, who waits briefly.
+
+        Jobs are polled early if the budget has room. Nodes are listed in any case, as nothing else keeps them fresh.
+        """
         poll = self._latest
         if poll.listed.is_set() and self._may_poll_early():
             poll = self._next
             poll.is_urgent = True
-            self._capacity_due |= capacity
-            link.schedule_changed.set()
-        elif capacity and not self._failures and self._capacity.is_old and link.meter.has_room(link.config.poll):
-            # Nobody asked for a poll, so it counts towards the budget.
-            on_request.set(False)
+            self._link.schedule_changed.set()
+        if capacity and self._tried_at and not self._failures and self._capacity.is_old:
             poll.capacity = self._capacity.start(poll.listed)
         await self._wait(poll.answered(capacity=capacity, unseen_jobs=not capacity), _WAIT_LIMIT_AT_A_TERMINAL)
 
@@ -132,7 +132,7 @@ class Poller:
         while True:
             await self._until_due()
             if self._tried_at:
-                link.meter.end_wait(self._intervals_waited())
+                self._end_wait()
             poll = self._latest = self._next
             self._next = _Poll()
             on_request.set(poll.is_requested)
@@ -149,7 +149,8 @@ class Poller:
 
     async def _request(self, *, capacity: bool, search: bool) -> _Poll:
         poll = self._next
-        poll.is_urgent = poll.is_requested = True
+        poll.is_urgent = True
+        poll.is_requested |= on_request.get()
         poll.searches |= search
         self._capacity_due |= capacity
         self._link.schedule_changed.set()
@@ -173,23 +174,22 @@ class Poller:
         link = self._link
         if link.must_wait_for_login and self._failures:
             return float("inf")
-        is_watched = link.hub.is_watched(link.name)
-        interval = link.config.poll if is_watched else link.config.idle_poll
+        budget = Budget.of(link.config, watched=link.hub.is_watched(link.name))
         if self._failures:
-            gap = max(interval, self._backoff())
+            gap = max(budget.interval, self._backoff())
         elif link.wants_poll or self._clock.has_jumped:
             gap = _SHORTEST_GAP
         else:
-            gap = interval * link.meter.intervals_to_wait(watched=is_watched)
+            gap = budget.interval * link.meter.intervals_to_wait(budget)
         since = time.time() - self._tried_at
-        self._capacity_due |= link.wants_poll
+        self._capacity_due |= link.wants_poll and link.backend.keeps_nodes_fresh
         return gap - since if since >= 0 else 0
 
-    def _intervals_waited(self) -> float:
+    def _end_wait(self) -> None:
         """A poll that someone or something brings forward goes by the budget for an open dashboard."""
         link = self._link
         is_wanted = self._next.is_urgent or link.wants_poll or link.hub.is_watched(link.name)
-        return max(0, time.time() - self._tried_at) / (link.config.poll if is_wanted else link.config.idle_poll)
+        link.meter.end_wait(max(0, time.time() - self._tried_at), Budget.of(link.config, watched=is_wanted))
 
     def _backoff(self) -> float:
         return float(min(self._link.config.poll * 2 ** min(self._failures - 1, 3), _LONGEST_BACKOFF))
@@ -199,14 +199,13 @@ class Poller:
         if link.must_wait_for_login:
             return False
         gap = max(link.config.poll, self._backoff()) if self._failures else link.config.poll
-        return not 0 <= time.time() - self._tried_at < gap and link.meter.has_room(link.config.poll)
+        return not 0 <= time.time() - self._tried_at < gap and link.meter.has_room(Budget.of(link.config, watched=True))
 
     async def _poll(self, poll: _Poll) -> None:
         link = self._link
         await link.survey_if_due(retry_login=True)
-        # Nodes are listed at every second poll.
-        with_capacity = self._capacity_due
-        self._capacity_due = not with_capacity
+        with_capacity = self._capacity_due or self._capacity.is_due
+        self._capacity_due = link.backend.keeps_nodes_fresh and not with_capacity
         # Over SSH both share a round trip, unless the cluster is in trouble and one question is enough.
         if with_capacity and not link.transport.is_local and not self._failures:
             poll.capacity = self._capacity.start(poll.listed)

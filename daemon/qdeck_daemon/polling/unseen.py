@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from qdeck_backends.interface import CatchesUp
 from qdeck_daemon.polling.cluster_link import ClusterLink
+from qdeck_daemon.polling.meter import Budget
 from qdeck_store.db.writing import clusters
 from qdeck_store.errors import NoAccounting, QdeckError
 from qdeck_store.records import Job
@@ -25,6 +26,8 @@ MOST_OF_EVERYONE = 50_000
 # Beside the backend's usual lag, for a record that is later still.
 _OVERLAP = 300
 _TRIES = 3
+# It takes at most one command of the budget in this many.
+_COMMANDS_APART = 5
 _JOBS_IN_A_TRANSACTION = 5000
 
 
@@ -44,8 +47,10 @@ class UnseenJobs:
         self._caught_up_at = self._import_failed_at = float("-inf")
 
     def is_due(self) -> bool:
-        config = self._link.config
-        interval = max(config.idle_poll, 4 * config.poll) * (2 if config.users == "all" else 1)
+        link, config = self._link, self._link.config
+        budget = Budget.of(config, watched=link.hub.is_watched(link.name))
+        interval = max(config.idle_poll, 4 * config.poll, _COMMANDS_APART * budget.seconds_per_command)
+        interval *= 2 if config.users == "all" else 1
         # It is asked after a poll, so just missing one would double the wait.
         return _has_passed(interval * 2 ** min(self._failures, 3) - config.poll / 2, self._caught_up_at)
 

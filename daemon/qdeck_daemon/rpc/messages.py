@@ -18,6 +18,7 @@ from qdeck_store.answers import (
     Leftover,
     LogChunk,
     Placement,
+    Rank,
     Spending,
     Usage,
 )
@@ -115,11 +116,11 @@ class Refresh(Request[ClusterErrors], frozen=True):
     """Poll now."""
 
     cluster: str | None = None
-    only: Literal["jobs", "scratch", "unpolled"] | None = None
+    only: Literal["jobs", "nodes", "scratch", "unpolled"] | None = None
 
 
 class Freshen(Request[None], frozen=True):
-    """Poll old data, if the budget allows."""
+    """Poll old jobs if the budget allows, and with `capacity` list old nodes in any case."""
 
     clusters: list[str]
     capacity: bool
@@ -285,6 +286,12 @@ class SearchLog(Request[LogExcerpt | None], frozen=True):
 
 class Explain(Request[Explanation], frozen=True):
     uid: int
+    # If no user asked, the question counts towards the polling budget, and may be put off.
+    is_unasked: bool = False
+
+
+class FindRank(Request[Rank | None], frozen=True):
+    uid: int
 
 
 class Recall(Request[JobSpec], frozen=True):
@@ -295,6 +302,8 @@ class Recall(Request[JobSpec], frozen=True):
 
 class MeasureUsage(Request[Usage], frozen=True):
     uid: int
+    # As in Explain.
+    is_unasked: bool = False
 
 
 class ReadSamples(Request[list[Sample]], frozen=True):

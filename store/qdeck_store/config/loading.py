@@ -15,6 +15,7 @@ from qdeck_store.jobfile.defaults import Defaults, parse_defaults
 from qdeck_store.text.pasted import sh_as_meant
 from qdeck_store.text.units import exact_duration
 
+_COMMANDS_PER_NAMED_INTERVAL = 3
 MIN_POLL = 0.1
 _SHORTEST_HISTORY = 86400
 
@@ -87,6 +88,9 @@ class ClusterConfig:
     job_root: str = "~/qdeck-jobs"
     poll: float = 30
     idle_poll: float = 120
+    # The budget: 3 scheduler commands a minute while a window is open, and 1 otherwise.
+    commands_per_poll: float = 1.5
+    commands_per_idle_poll: float = 2
     timeout: float = 60
     read_only: bool = False
     # Keys of one scheduler alone. The daemon checks them against the backend's `config_fields`.
@@ -190,6 +194,8 @@ def _cluster(name: str, table: Mapping[str, Any], folder: Path) -> ClusterConfig
     for key in ("poll", "idle_poll", "timeout"):
         if values.get(key, MIN_POLL) < MIN_POLL:
             raise UsageError(f"{key}: must be at least {MIN_POLL}s.")
+    # Whoever names an interval wants polls that often, so it has room for all that a poll usually asks.
+    values |= {f"commands_per_{key}": _COMMANDS_PER_NAMED_INTERVAL for key in ("poll", "idle_poll") if key in values}
     usual = ClusterConfig(name, values["scheduler"])
     values["idle_poll"] = max(values.get("idle_poll", usual.idle_poll), values.get("poll", usual.poll))
     return ClusterConfig(name=name, defaults=defaults, options=options, **values)

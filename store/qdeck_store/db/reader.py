@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 DAEMON_DOWN = "The daemon is not running."
 OVERDUE = "A poll is overdue."
+# No fault: nodes are listed often only while someone looks at them.
+NODES_OLD = "Nodes have not been listed lately."
 CONNECTING = "The daemon is connecting."
 
 _TASKS = rows.tasks_of("?1")
@@ -367,10 +369,10 @@ def _with_current_health(
     elif health is Health.CONNECTING:
         capacity_error = CONNECTING
     elif capacity_error is None and capacity_fresh_until and now > capacity_fresh_until:
-        capacity_error = OVERDUE
+        capacity_error = NODES_OLD if health is Health.OK else error or OVERDUE
     scratch_error = stored.scratch_error
     if health is Health.OK:
-        error = stored.accounting_error or capacity_error or scratch_error
+        error = stored.accounting_error or stored.capacity_error or scratch_error
     elif capacity_error:
         # Nothing answers, so scratch isn't asked.
         scratch_error = error or capacity_error

@@ -12,10 +12,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qdeck_backends.slurm import accounting, actions, ids, jobs, nodes, site, submit, tables
+from qdeck_backends.slurm import accounting, actions, ids, jobs, site, submit, tables
 from qdeck_backends.slurm.details import parse_request
 from qdeck_backends.slurm.runs import runs_by_job
-from qdeck_backends.slurm.tables import AccountingTable, Table
+from qdeck_backends.slurm.tables import AccountingTable
 from qdeck_backends.transport.base import Result
 from qdeck_store.errors import BadReply, Refused, Unreachable
 from qdeck_store.text.safe import decode
@@ -113,29 +113,8 @@ def test_a_state_from_a_later_release_is_unknown():
 
 
 @RELEASES
-def test_nodes_and_requests(release):
-    rows = Table("sinfo", nodes.FIELDS, marker="MARK").rows(capture("sinfo", release))
-    found, pools, _ = nodes.parse_capacity(rows, {}, {}, {})
-    assert [(node.name, node.gpus_total) for node in found] == [("g1", 2), ("n1", 0), ("n2", 0), ("n3", 0)]
-    assert {pool.name: (pool.slots_total, pool.nodes) for pool in pools} == {"main": (24, 3), "gpu": (16, 2)}
+def test_a_request(release):
     assert parse_request(capture("scontrol-job", release).decode())[:6] == (4, 1, 0, 1, 300 * MIB, None)
-
-
-@pytest.mark.parametrize(
-    ("native", "available", "state", "free"),
-    [
-        ("mixed+planned", "up", "mixed", 6),
-        ("mixed+cloud+powered_down", "up", "mixed", 6),
-        ("mixed+drain", "up", "drained", 0),
-        ("mixed+not_responding", "up", "down", 0),
-        ("mixed+powering_up", "up", "starting", 0),
-        ("mixed", "down", "mixed", 0),
-    ],
-)
-def test_only_a_node_that_takes_jobs_has_free_slots(native, available, state, free):
-    row = dict.fromkeys(nodes.FIELDS, "x") | {"StateComplete": native, "Available": available, "CPUsState": "2/6/0/8"}
-    (node,), (pool,), _ = nodes.parse_capacity([row], {}, {}, {})
-    assert (node.state, node.slots_free, pool.slots_free, bool(pool.warnings)) == (state, free, free, available != "up")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from qdeck_backends.testing.waiting import eventually
 from qdeck_daemon.detection import detect_schedulers
 from qdeck_store.errors import Refused, Unreachable, UsageError
 from tests.backends.slurm.conftest import connected
+from tests.support.full_listings import count_full_listings, use_every_command
 
 ON_ONE = pytest.mark.parametrize("cluster", [pytest.param("slurm", marks=pytest.mark.clusters("slurm"))], indirect=True)
 ON_TWO = pytest.mark.clusters("slurm", "slurm-other")
@@ -142,3 +143,13 @@ async def test_a_local_job_is_not_adopted_under_another_cluster_s_id(clusters):
     with pytest.raises(Refused, match="to the cluster other"):
         await local.submit("true", backend=backend)
     assert (await local.now(bystander)).state == "held"
+
+
+@pytest.mark.long
+@pytest.mark.clusters("slurm")
+def test_no_common_command_asks_for_every_users_jobs(bed, qdeck):
+    qdeck.configure(hpc=bed.cluster("slurm"))
+    with bed.exclusive("slurm"):
+        before = count_full_listings(bed, "slurm")
+        use_every_command(bed, qdeck)
+        assert count_full_listings(bed, "slurm") == before

@@ -144,8 +144,11 @@ def script(ref: str, as_json: bool) -> None:
 
 @click.command()
 @ref_argument
+@click.option(
+    "--rank", is_flag=True, help="Also find its place in line, which makes the scheduler list all waiting jobs."
+)
 @json_option
-def why(ref: str, as_json: bool) -> None:
+def why(ref: str, rank: bool, as_json: bool) -> None:
     """Say why a job is waiting, or why it failed.
 
     It also gives the job's warnings, and says what you can do.
@@ -155,4 +158,4 @@ def why(ref: str, as_json: bool) -> None:
       qdeck why last
     """
     session = open_session()
-    print_answer(explaining.why(session, find_job(session, ref)), as_json=as_json)
+    print_answer(explaining.why(session, find_job(session, ref), rank=rank), as_json=as_json)

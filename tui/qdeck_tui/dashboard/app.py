@@ -2,8 +2,10 @@
 
 import gc
 import os
+import time
 from typing import Any
 
+from textual import events
 from textual.app import App
 from textual.command import Provider
 from textual.notifications import SeverityLevel
@@ -64,6 +66,11 @@ class Dashboard(App[None]):
     def on_mount(self) -> None:
         if self.keymap:
             self.set_keymap(self.keymap)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown | events.MouseScrollDown | events.MouseScrollUp):
+            self.session.touched_at = time.monotonic()
+        await super().on_event(event)
 
     def on_ready(self) -> None:
         # All that was built for the first screen lives for good, so no collection need stall a key press on it.

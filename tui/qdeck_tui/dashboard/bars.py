@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterable
 
+from qdeck_store.db.reader import NODES_OLD
 from qdeck_store.records import Cluster
 from qdeck_store.states import Health
-from qdeck_tui.dashboard.drawing.gauges import ticking
+from qdeck_tui.dashboard.drawing.gauges import clock, ticking
 from qdeck_tui.dashboard.drawing.spans import Line, Span, joined, spread, width_of
 from qdeck_tui.dashboard.session import DashboardSession
 
@@ -15,6 +16,7 @@ HEALTH = {
     Health.CONNECTING: ("◐", "info"),
     Health.OK: ("●", "ok"),
 }
+NODE_TOPICS = ("nodes", "pools")
 _MOST_PROBLEMS = 2
 # A repaint every second would be a third of an idle dashboard's CPU time.
 AGE_STEP = 5
@@ -60,7 +62,11 @@ def _problem_with(topic: str, cluster: Cluster) -> str | None:
     """What is wrong with a tab's rows, on a cluster whose jobs can be listed."""
     if topic == "jobs":
         return cluster.accounting_error
-    return cluster.scratch_error if topic == "scratch" else cluster.capacity_error
+    if topic == "scratch":
+        return cluster.scratch_error
+    if cluster.capacity_error != NODES_OLD:
+        return cluster.capacity_error
+    return f"Its nodes are shown as they were at {clock(cluster.capacity_at or 0)}." if topic in NODE_TOPICS else None
 
 
 def problems(session: DashboardSession, login_key: str, topic: str) -> list[Line]:

@@ -79,6 +79,7 @@ class Home(Screen[None]):
         self._watcher: DaemonWatcher | None = None
         self._topics: set[str] = set()
         self._limits_asked_at: dict[str, float] = {}
+        self._nodes_due_at = 0.0
         self._told: set[Path] = set()
         # Left to the first resize, this would cost a second layout.
         self.set_class(self.app.size.width >= _WIDE, "-wide")
@@ -115,6 +116,7 @@ class Home(Screen[None]):
         self.session.store.close()
         if not error:
             self.call_later(self._tell_of_damage)
+            self.call_later(self._nodes_came_into_view)
         self._noticed(Notice(("clusters", "alerts", "limits", self.view.TOPIC)))
 
     def _tell_of_damage(self) -> None:
@@ -161,6 +163,22 @@ class Home(Screen[None]):
             self._keys.redraw()
         self._strip.redraw()
         self._look_for_maintenance()
+        self._list_nodes_if_shown(intervals=2)
+
+    def _list_nodes_if_shown(self, intervals: float) -> None:
+        """The daemon lists nodes often only for those who ask."""
+        now = time.monotonic()
+        if self.view.TOPIC in bars.NODE_TOPICS and self.session.connected and now >= self._nodes_due_at:
+            self._nodes_due_at = now + bars.AGE_STEP - 1
+            background(self, partial(in_thread, self._ask_for_nodes, intervals))
+
+    def _ask_for_nodes(self, intervals: float) -> None:
+        with suppress(QdeckError), self.session.for_background() as session:
+            freshness.list_old_nodes(session, intervals)
+
+    def _nodes_came_into_view(self) -> None:
+        self._nodes_due_at = 0
+        self._list_nodes_if_shown(intervals=1)
 
     def _look_for_maintenance(self) -> None:
         """Once an hour for each cluster, whether or not that works."""
@@ -234,6 +252,7 @@ class Home(Screen[None]):
         await view.viewport.settled()
         self.view.display, view.display, self.view = False, True, view
         self.set_focus(view.table)
+        self._nodes_came_into_view()
         self.on_view_moved()
 
     async def action_turn(self, step: int) -> None:

@@ -54,6 +54,8 @@ class DashboardSession:
         self.busy: dict[int, str] = {}
         # A few words on what the user is waiting for, and their tone.
         self.activity = ("", "")
+        # When a key was last pressed or the mouse used, by the monotonic clock.
+        self.touched_at = float("-inf")
         self._told: set[str] = set()
         self.read_clusters()
         self.read_kept()
@@ -62,9 +64,9 @@ class DashboardSession:
         """For a use case that the user asked for."""
         return Session(self.paths, client=self.client)
 
-    def for_background(self) -> Session:
+    def for_background(self, *, is_unasked: bool = False) -> Session:
         """For questions that nobody pressed a key for, which must not undo `qdeck daemon stop`."""
-        return Session(self.paths, client=self._passive_client)
+        return Session(self.paths, client=self._passive_client, is_unasked=is_unasked)
 
     async def run(self, use_case: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Carry out one of `qdeck`'s use cases in a thread."""

@@ -25,10 +25,23 @@ function member(name,  text) {
     }
     while (end > 1e11) end /= 1000
 }'
-ending() { if [ "$bytes" ]; then tail -c "$bytes" "$file" | sed 1d; else cat "$file"; fi; }
+ending() { if [ "$bytes" ]; then tail -c "$bytes" "$file" | tail -n +2; else cat "$file"; fi; }
+
+numbers=$(cat)
+words=${numbers:-$owner}
+# awk is many times slower than qacct, and grep many times faster, so awk sees only the lines that may be wanted.
+candidates() {
+    if [ -z "$words" ] || [ ${#words} -gt 100000 ]; then
+        ending
+    elif [ "$bytes" ]; then
+        ending | LC_ALL=C grep -aFw -e "$words"
+    else
+        LC_ALL=C grep -aFw -e "$words" "$file"
+    fi
+}
 
 size=$(wc -c <"$file") || exit
-for bytes in 4194304 33554432 268435456 2147483647; do
+for bytes in 4194304 8388608 16777216 33554432 67108864 134217728 268435456 536870912 1073741824 2147483647; do
     [ $((size)) -gt $bytes ] || { bytes=; break; }
     # A node that was cut off reports late, so one old record proves nothing.
     reach=$(ending 2>/dev/null | sed 200q | awk -F: "$fields"' end > last { last = end } END { printf "%d", last }')
@@ -39,7 +52,7 @@ if [ "$bytes" ]; then
 else
     awk -F: "$fields"' is_whole && end { first = end; exit } END { printf "reach %d whole\n", first }' "$file"
 fi
-{ cat; echo records; ending; } | awk -F: -v since="$since" -v owner="$owner" '
+{ [ -z "$numbers" ] || echo "$numbers"; echo records; candidates; } | awk -F: -v since="$since" -v owner="$owner" '
     !records { if ($0 == "records") records = 1; else { wanted[$0]; some = 1 }; next }'"$fields"'
     is_whole && (some ? number in wanted : (owner == "" || user == owner) && end >= since)' |
     qacct -f /dev/stdin ${masters:+"$masters"} -j

@@ -6,12 +6,13 @@ from qdeck_backends.interface import ListsOthers
 from qdeck_daemon.actions import placing, spending
 from qdeck_daemon.actions.recorded_use import recorded_samples
 from qdeck_daemon.actions.shells import job_to_reach
+from qdeck_daemon.polling.meter import on_request
 from qdeck_daemon.polling.reconcile import with_array_rows
 from qdeck_daemon.rpc import messages
 from qdeck_daemon.rpc.server.caller import Caller
 from qdeck_daemon.rpc.server.services import Handlers, Services
 from qdeck_store.activity import Activity, Sample
-from qdeck_store.answers import Explanation, Placement, Progress, Spending, Usage
+from qdeck_store.answers import Explanation, Placement, Progress, Rank, Spending, Usage
 from qdeck_store.db.parts import in_scheduler
 from qdeck_store.log_search import LogExcerpt
 from qdeck_store.records import Job
@@ -23,13 +24,18 @@ handles = Handlers()
 
 @handles(messages.Explain)
 async def explain(services: Services, caller: Caller, request: messages.Explain) -> Explanation:
-    return await services.inquiries.explain(*services.fleet.job(request.uid))
+    return await services.inquiries.explain(*services.fleet.job(request.uid), is_unasked=request.is_unasked)
+
+
+@handles(messages.FindRank)
+async def find_rank(services: Services, caller: Caller, request: messages.FindRank) -> Rank | None:
+    return await services.inquiries.rank(*services.fleet.job(request.uid))
 
 
 @handles(messages.MeasureUsage)
 async def usage(services: Services, caller: Caller, request: messages.MeasureUsage) -> Usage:
     worker, job = services.fleet.job(request.uid)
-    return await services.inquiries.usage(worker.link, job)
+    return await services.inquiries.usage(worker.link, job, is_unasked=request.is_unasked)
 
 
 @handles(messages.ReadSamples)
@@ -48,6 +54,8 @@ async def probe(services: Services, caller: Caller, request: messages.Probe) -> 
 @handles(messages.ReadLimits)
 async def read_limits(services: Services, caller: Caller, request: messages.ReadLimits) -> list[str]:
     worker = services.fleet.worker(request.cluster)
+    # Without jobs, it is a dashboard's hourly look for maintenance, which counts towards the budget.
+    on_request.set(request.with_jobs)
     if request.with_jobs and not worker.standing.is_younger_than(request.unless_within):
         await worker.poller.refresh(capacity=False)
     return list((await worker.standing.current(request.unless_within)).gaps)

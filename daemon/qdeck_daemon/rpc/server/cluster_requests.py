@@ -79,7 +79,7 @@ async def refresh(services: Services, caller: Caller, request: messages.Refresh)
             return await worker.poller.first_try()
         if request.only == "scratch":
             return await worker.scratch.measure(unless_within=_SCRATCH_REUSE)
-        error = await worker.poller.refresh(capacity=request.only is None, search=request.only is None)
+        error = await worker.poller.refresh(capacity=request.only != "jobs", search=request.only is None)
         return error if error or request.only else await worker.scratch.measure()
 
     return await _ask_each(services, request.cluster, one)

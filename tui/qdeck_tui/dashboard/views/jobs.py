@@ -4,11 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from qdeck import offers
+from qdeck.explaining import place_in_line
+from qdeck.job_words import rank_words
 from qdeck.selection import Selection, jobs_of, read_kinds, read_parts
 from qdeck.shells import Place
+from qdeck_store.actions import states_of
 from qdeck_store.db import datasets
 from qdeck_store.errors import QdeckError, StoreError
 from qdeck_store.profile import Ability, TargetKind
@@ -125,7 +129,14 @@ class JobsView(View[Job]):
     def commands(self) -> Iterator[Command]:
         if job := self.selected:
             yield from self.operation_commands(job.cluster, TargetKind.JOB, job.uid, job.state)
+            if State.PENDING in states_of(job) and self.session.can(job.cluster, Ability.EXPLAIN):
+                yield Command(f"Find the place in line of {job.ref}", partial(self._find_place, job))
         yield from super().commands()
+
+    async def _find_place(self, job: Job) -> None:
+        with self.working("Asking for its place in line…", job.ref):
+            rank = await self.session.run(place_in_line, job)
+            self.notify(rank_words(rank) if rank else "The scheduler gives it no place in line.", title=job.ref)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         job, session = self.selected, self.session

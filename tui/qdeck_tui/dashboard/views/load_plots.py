@@ -12,8 +12,8 @@ from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted
 
 SPANS = (("hour", 3600), ("day", 86400), ("week", 7 * 86400))
 _BUCKETS = 120
-# Samples come every few minutes, so a gap this short is no outage.
-_BRIDGED = 600
+# While nobody looks at the nodes, samples come about every quarter of an hour, so a gap this short is no outage.
+_BRIDGED = 1200
 _NAME, _FIGURE = 11, 15
 
 
