@@ -49,7 +49,7 @@ class JobFields(Struct, frozen=True, kw_only=True):
     time_limit: int | None
     """Its time limit."""
     gpus: int | None
-    """How many GPUs it asked for."""
+    """How many GPUs it asked for on each node."""
     gpu_type: str | None
     """The type of those GPUs."""
     account: str | None

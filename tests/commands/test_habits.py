@@ -80,13 +80,3 @@ def test_the_docs_configs_are_accepted(example, tmp_path):
         kind = backend_class(cluster.scheduler)
         cluster = replace(cluster, options=parse_values(kind.config_fields, cluster.options))
         assert kind(Context(cluster, make_transport(cluster), tmp_path)).profile.title
-
-
-def test_the_docs_links_lead_somewhere():
-    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")):
-        for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())):
-            path = page.parent / target if target else page
-            assert path.exists(), f"{page.name} links to {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

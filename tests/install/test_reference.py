@@ -10,6 +10,8 @@ from qdeck_tui.dashboard.catalogue import binding_ids
 from scripts import reference
 
 COMMANDS = dict(reference.command_tree())
+# One call of qdeck in a line of sh, up to whatever ends its words.
+CALL = re.compile(r"""(?:^|\$ |\(|&& |\| )(qdeck (?:'[^']*'|"[^"]*"|[^'"|&)#>;\n])+)""", re.MULTILINE)
 
 
 def test_the_generated_pages_are_up_to_date():
@@ -37,8 +39,8 @@ def parse(line):
 def test_the_help_has_an_example_that_parses_and_fits(path):
     command = COMMANDS[path]
     _, examples = reference.help_of(command)
-    lines = [each for example in examples for each in re.findall(r"\bqdeck (?:'[^']*'|[^'|&)])+", example)]
-    assert any(f"{each} ".startswith(f"{path} ") for each in list(map(parse, lines)))
+    parsed = [parse(line) for line in CALL.findall("\n".join(examples))]
+    assert any(f"{each} ".startswith(f"{path} ") for each in parsed)
     shown = command.get_help(click.Context(command, info_name=path, terminal_width=78))
     assert all(example in shown for example in examples)
     assert [line for line in shown.splitlines() if len(line) > 80] == []
@@ -50,3 +52,9 @@ def test_each_command_has_one_whole_line_in_the_list(qdeck):
     for path, command in COMMANDS.items():
         if len(words := path.split()) == 2:
             assert re.search(rf"^  {words[1]} +{re.escape(command.help.splitlines()[0])}$", listed, re.MULTILINE)
+
+
+def test_the_commands_in_the_manual_parse():
+    text = "".join(page.read_text() for page in (reference.DOCS.parent / "README.md", *reference.DOCS.rglob("*.md")))
+    blocks = re.findall(r"```(?:sh|console)\n(.*?)```", text.replace("\\\n", " "), re.DOTALL)
+    assert {parse(line) for line in CALL.findall("".join(blocks))} >= {"qdeck run", "qdeck clusters add"}
