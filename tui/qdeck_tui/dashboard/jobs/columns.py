@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from qdeck_store.insight.failures import exit_codes
 from qdeck_store.insight.sizing import NEAR_LIMIT
 from qdeck_store.records import Job
-from qdeck_store.states import Cause, State
+from qdeck_store.states import Cause, Health, State
 from qdeck_store.text.units import plural
 from qdeck_tui.dashboard.drawing import gauges
 from qdeck_tui.dashboard.drawing.spans import Line, Span, plain
@@ -70,7 +70,10 @@ def _state(job: Job, context: Context) -> Line:
     if doing := context.session.busy.get(job.uid):
         return [Span(f"… {doing}", "info")]
     if not job.state.is_final and context.session.is_stale(job.cluster):
-        return [Span(f"◌ {job.state} ", "dim"), Span("stale", "warn")]
+        # Its cluster's first listing is still coming.
+        cluster = context.session.clusters.get(job.cluster)
+        is_arriving = cluster and cluster.health is Health.CONNECTING and cluster.name in context.session.incomplete
+        return [Span(f"◌ {job.state} ", "dim"), *([] if is_arriving else [Span("stale", "warn")])]
     if job.warnings:
         # In the glyph's place, as the column has no room to spare.
         return [Span(f"{WARNING_MARK} ", "warn bold"), Span(job.state, "bad" if job.state is State.FAILED else "warn")]

@@ -27,7 +27,9 @@ def describe(job: Job, session: DashboardSession, insight: Insight, sheet: Sheet
     native = "" if job.tasks or (job.native_state or job.state).lower() == job.state else job.native_state
     state = [*state_label(job.state), Span(f" {native}", "dim")]
     sheet.add([Span(job.ref, "info bold")], [Span(job.name or "", "bold")], state)
-    if session.is_stale(job.cluster) and not job.state.is_final:
+    if job.cluster in session.incomplete:
+        sheet.say(f"This is from a listing of {job.cluster} that is incomplete.", "warn")
+    elif session.is_stale(job.cluster) and not job.state.is_final:
         sheet.say(f"This is how it stood at {gauges.clock(now)}; {job.cluster} has not been read since.", "warn")
     sheet.gap()
     if job.tasks:
