@@ -1,5 +1,6 @@
 """Moving, sorting and filtering, and what the rows say."""
 
+import threading
 import time
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from qdeck_daemon.rpc.messages import (
     Refresh,
 )
+from qdeck_store.db.paging import Query
 from qdeck_store.errors import UsageError
 from qdeck_store.records import Node, Scratch
 from qdeck_store.states import NodeState
@@ -44,6 +46,48 @@ async def test_only_a_window_is_loaded_and_keys_cross_its_edges(site, dashboard)
         assert (user.selected.id, user.listed[-1]) == ("2", "1")
         user.press("g")
         await user.sees(" 1/3,000", "job-3000")
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """While it is shut, the store gives no rows around the cursor, as if there were very many to sort."""
+    gate, around = threading.Event(), Query.around
+    monkeypatch.setattr(Query, "around", lambda *arguments: gate.wait() and around(*arguments))
+    yield gate
+    gate.set()
+
+
+async def test_down_goes_on_through_the_loaded_rows_while_more_are_read(site, dashboard, gate, monkeypatch):
+    many(site, 3000)
+    async with dashboard() as user:
+        viewport = user.home.view.viewport
+        gate.set()
+        await user.sees("1/3,000")
+        await user.until(lambda: not user.home._topics and viewport._counted is viewport.query)
+        gate.clear()
+        loaded = len(viewport.page.entries)
+        user.press(*"j" * (loaded - 1))
+        await user.sees(f"{loaded}/3,000")
+        # The numbers follow from those that are known.
+        monkeypatch.setattr(Query, "position", None)
+        gate.set()
+        user.press(*"j" * 200)
+        await user.sees(f"{loaded + 200}/3,000")
+        assert user.selected.id == str(3001 - loaded - 200)
+
+
+async def test_a_slow_sort_says_that_it_is_under_way(site, dashboard, gate):
+    many(site, 3)
+    gate.set()
+    async with dashboard() as user:
+        user.press("j")
+        await user.sees("2/3")
+        gate.clear()
+        user.press(">")
+        await user.sees("Reading…")
+        gate.set()
+        await user.sees("CLUSTER↑")
+        await user.sees_no("Reading…")
 
 
 async def test_the_cursor_stays_with_its_job(site, dashboard):

@@ -13,6 +13,8 @@ from qdeck_tui.dashboard.store import Store
 
 Fetch = Callable[[Reader], Page]
 
+_SLOW = 0.15
+
 
 class Viewport:
     """Keeps a few pages around the cursor. `changed` is told whether the rows themselves are new."""
@@ -25,6 +27,8 @@ class Viewport:
         self.loaded = False
         # While rows pour in above it, a cursor on the first row keeps its place and not its row.
         self.stays_on_top = False
+        # Is told when the rows that were asked for are slow to come, and again when they have.
+        self.on_delay: Callable[[bool], None] = lambda _: None
         # Counting takes longer than fetching, so these follow the rows.
         self.counts: dict[str, int] | None = None
         self._skipped: int | None = None
@@ -32,6 +36,8 @@ class Viewport:
         self._loading: asyncio.Task[None] | None = None
         self._counting: asyncio.Task[None] | None = None
         self._outdated = self._asked = False
+        # Counting reads every row, so it is not done again just because the cursor has moved on.
+        self._counted: Query | None = None
 
     @property
     def current(self) -> PageEntry | None:
@@ -61,7 +67,15 @@ class Viewport:
         if self._loading and not self._loading.done():
             self._outdated = True
             return
-        query = self.query = replace(self.query, now=int(time.time()))
+        self.query = replace(self.query, now=int(time.time()))
+        self._outdated = False
+        self._read_around_cursor()
+
+    def _read_around_cursor(self) -> None:
+        """Unless some rows are being read already."""
+        if self._loading and not self._loading.done():
+            return
+        query = self.query
         is_on_top = self.stays_on_top and self.cursor == 0 and self.page.at_start
         anchor, reach = None if is_on_top else self.current, self._reach
         self._load(
@@ -99,9 +113,12 @@ class Viewport:
     async def move(self, rows: int, *, scroll: bool = False) -> None:
         """Move by at most a page. With `scroll` the view moves along."""
         await self.settled(only_asked=True)
-        if self._near_edge(self.cursor + rows, self.height):
-            self.refresh()
-            await self.settled()
+        # In an order with no index, more rows take long to come, so this waits only for rows that it must show.
+        # A read that is under way may have begun too far back.
+        for _ in range(2):
+            if self._near_edge(self.cursor + rows, self.height if scroll else 0):
+                self._read_around_cursor()
+                await self.settled()
         self.top += rows if scroll else 0
         self.place(self.cursor + rows)
 
@@ -110,8 +127,8 @@ class Viewport:
         self.cursor = max(0, min(cursor, size - 1))
         self.top = max(0, self.cursor - self.height + 1, min(self.top, self.cursor, size - self.height))
         self._changed(renewed)
-        if self._near_edge(self.cursor, 3 * self.height // 2) and (not self._loading or self._loading.done()):
-            self.refresh()
+        if self._near_edge(self.cursor, 3 * self.height // 2):
+            self._read_around_cursor()
 
     async def settled(self, *, only_asked: bool = False) -> None:
         """Wait for the rows that were asked for, and unless `only_asked` for a refresh too."""
@@ -130,8 +147,21 @@ class Viewport:
     def _load(self, fetch: Fetch, *, asked: bool = True) -> None:
         if asked:
             self.close()
-        self._asked, self._outdated = asked, False
+            self._counted = None
+        self._asked = asked
         self._loading = asyncio.create_task(self._fetch(fetch, self.current))
+        if asked:
+            self._outdated = False
+            self._tell_if_slow(self._loading)
+
+    def _tell_if_slow(self, loading: asyncio.Task[None]) -> None:
+        timer = asyncio.get_running_loop().call_later(_SLOW, self.on_delay, True)
+
+        def done(_: object) -> None:
+            timer.cancel()
+            self.on_delay(False)
+
+        loading.add_done_callback(done)
 
     async def _fetch(self, fetch: Fetch, anchor: PageEntry | None) -> None:
         try:
@@ -153,14 +183,28 @@ class Viewport:
         # A view of the very top stays there, so that new rows come into sight.
         pinned = self.top == 0 and self.page.at_start and page.at_start
         self.top = 0 if pinned else page.cursor - (self.cursor - self.top)
+        self._skipped = self._skipped_before(page)
         self.page, self.loaded = page, True
-        self._skipped = 0 if page.at_start else None
-        if self._counting:
-            self._counting.cancel()
-        self._counting = asyncio.create_task(self._count(self.query, page))
-        self.place(page.cursor, renewed=True)
+        if self._counted is not self.query or self._skipped is None:
+            if self._counting:
+                self._counting.cancel()
+            self._counted = None
+            self._counting = asyncio.create_task(self._count(self.query, page))
+        self.cursor = page.cursor
         if self._outdated:
             self.refresh()
+        self.place(page.cursor, renewed=True)
+
+    def _skipped_before(self, page: Page) -> int | None:
+        """As far as it is known without counting."""
+        if page.at_start:
+            return 0
+        current, position = self.current, self.position
+        if not (self._counted is self.query and current and position and page.entries):
+            return None
+        if page.entries[page.cursor].identity != current.identity:
+            return None
+        return position - 1 - sum(not each.parent for each in page.entries[1 : page.cursor + 1])
 
     async def _count(self, query: Query, page: Page) -> None:
         with suppress(StoreError):
@@ -170,4 +214,5 @@ class Viewport:
                 self._skipped = sum(self.counts.values()) - 1 - sum(not each.parent for each in page.entries[1:])
             elif not page.at_start:
                 self._skipped = await self._store.read(lambda reader: query.position(reader, page.entries[0]))
+            self._counted = query
             self._changed(False)

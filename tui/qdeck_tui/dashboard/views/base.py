@@ -70,6 +70,7 @@ class View(Widget, Generic[Record]):
         self.table: Table = Table(session, self._remembered(), columns, self.moved, self._empty)
         self.viewport: Viewport = self.table.viewport
         self.frame = Widget(self.table, classes="frame")
+        self.viewport.on_delay = self._show_delay
         self.pane = Canvas(self._draw_pane, classes="pane")
         self._title = ""
         self._changed_at = self._ticked_at = time.monotonic()
@@ -158,6 +159,10 @@ class View(Widget, Generic[Record]):
         self.set_class(self.selected is None and not query.filter, "-empty")
         self.pane.redraw()
         self.post_message(self.Moved())
+
+    def _show_delay(self, is_waiting: bool) -> None:
+        if is_waiting or self.frame.border_subtitle:
+            self.frame.border_subtitle = "Reading…" if is_waiting else None
 
     def _draw_pane(self, width: int) -> list[Line]:
         return self.draw_details(width, self.pane.size.height or None)
