@@ -12,6 +12,7 @@ import psutil
 PARTS = {
     "stand-in": "slurm.check",
     "side-by-side": "side_by_side",
+    "million": "million",
     "ingest": "ingest",
     "hanging": "hanging",
     "slow-link": "slow_link",

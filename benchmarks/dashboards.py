@@ -42,10 +42,10 @@ def launch(program, env):
     return terminal, first_row - terminal.started_at, first_key - terminal.started_at
 
 
-def key_presses(terminal):
+def key_presses(terminal, duration=_PRESSING):
     """The seconds that each press of Down takes to show. They go on for long enough to meet polls."""
     times, pauses = [], random.Random(0)
-    until = time.monotonic() + _PRESSING
+    until = time.monotonic() + duration
     while time.monotonic() < until or len(times) < 20:
         # A slow program gets time to finish with one key before the next comes.
         time.sleep(pauses.uniform(0, 0.04) + min(1, 2 * sum(times[-1:])))

@@ -29,11 +29,8 @@ class Tour:
         """From each sort to the next: with the cursor on the first row, then on a row that it has to keep."""
         terminal, reader = self._terminal, self._reader
         for sort in self._sorts():
-            query = Query(JOBS, sort)
-            first, last = self._ids(query.first(reader, 5)), self._ids(query.last(reader, 1))
-            self._time("Sort", sort, ">", lambda: self._sorted_by() == sort and self._starts(first))  # noqa: B023
-            self._time("Jump to end", f"by {sort}", "G", lambda: [selected(terminal)] == last)  # noqa: B023
-            self._time("Jump to end", f"back by {sort}", "g", lambda: self._starts(first))  # noqa: B023
+            self._sort(sort, ">")
+            self.jump(sort)
         kept = Query(JOBS).at(reader, _KEPT_ROW)
         terminal.time("j" * _KEPT_ROW, lambda: selected(terminal) == int(kept.record.id))
         for sort in self._sorts():
@@ -41,11 +38,36 @@ class Tour:
             self._time("Sort", f"{sort}, keeping a row", ">", lambda: self._sorted_by() == sort and self._has(near))  # noqa: B023
         self.show("g", JOBS)
 
-    def _sorts(self):
+    def sort_by(self, wanted):
+        """From the first row, through the columns between."""
+        self._terminal.catch_up()
+        if (now := self._sorted_by()) == wanted:
+            return
+        first = self._ids(Query(JOBS, now).first(self._reader, 5))
+        self._terminal.time("g", lambda: self._starts(first))
+        for sort in self._sorts(backwards=wanted == "default"):
+            self._sort(sort, "<" if wanted == "default" else ">")
+            if sort == wanted:
+                return
+
+    def _sort(self, sort, key):
+        first = self._ids(Query(JOBS, sort).first(self._reader, 5))
+        self._time("Sort", sort, key, lambda: self._sorted_by() == sort and self._starts(first))
+
+    def jump(self, sort):
+        """To the last row and back, in the order that is showing."""
+        query = Query(JOBS, sort)
+        first, last = self._ids(query.first(self._reader, 5)), self._ids(query.last(self._reader, 1))
+        self._time("Jump to end", f"by {sort}", "G", lambda: [selected(self._terminal)] == last)
+        self._time("Jump to end", f"back by {sort}", "g", lambda: self._starts(first))
+
+    def _sorts(self, *, backwards=False):
         """Those that `>` goes through. It skips columns that there is no room for."""
         while True:
             headings = [_SORT_OF.get(word, word) for word in re.findall("[a-z]+", self._headings().lower())]
             sorts = ["default", *(each for each in headings if each in JOBS.orders), "default"]
+            if backwards:
+                sorts.reverse()
             yield (sort := sorts[sorts.index(self._sorted_by()) + 1])
             if sort == "default":
                 return

@@ -60,7 +60,7 @@ def _measure(cluster, home, *, in_full):
     if in_full:
         ours.listing = median(_list_running(home, cluster) for _ in range(9))
         home.client.stop()
-        ours.cold = median(_from_cold(cluster) for _ in range(3))
+        ours.cold = median(_from_cold(cluster) for _ in range(5))
         ours.first_poll, ours.later_poll = _polls(cluster)
     return SimpleNamespace(**found)
 
@@ -152,7 +152,8 @@ def _print_targets(found, small, sizes):
         ("", wait, ours.first_row, small.first_row, f"qdeck at {sizes[0]:,} jobs", 1.2),
         ("Launch to first key", wait, ours.first_key, turm.first_key, "turm", 0.75),
         ("", wait, ours.first_key, small.first_key, f"qdeck at {sizes[0]:,} jobs", 1.2),
-        ("First row from cold", wait, ours.cold, found.lazyslurm.first_row, "lazyslurm", 0.25),
+        ("First row from cold", wait, ours.cold, turm.first_row, "turm", 2),
+        ("", wait, ours.cold, found.lazyslurm.first_row, "lazyslurm", 0.25),
         ("Worst key, during polls", wait, max(ours.keys), max(turm.keys), "turm's worst", 0.2),
         *(
             (f"{kind}, slowest ({step})", wait, seconds, median(turm.keys), "turm's median key", 0.5)
