@@ -66,7 +66,7 @@ def fetch(
     progress: OnProgress | None = None,
 ) -> Results:
     """Raises if there is nothing to fetch. The caller names what came, and then calls `raise_if_incomplete`."""
-    job = read_back(session, job)
+    job = job if job.state.is_final else read_back(session, job)
     if into is None and results_of(session.reader, job.tag):
         into = Path(whole := session.client.call(FindResultsFolder(job.uid)))
     else:

@@ -1,12 +1,11 @@
 """Reading and following a job's log by ranges, so that memory stays constant however long it is."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from qdeck import pack_logs
+from qdeck import pack_logs, waiting
 from qdeck.log_search import Report, Sieve
 from qdeck.log_text import LINE_MOVE, MOVES_UP, Batch, clean_lines, without_colours
 from qdeck.refs import as_stored, read_back
@@ -127,7 +126,7 @@ class Log:
                     self._session.note(f"{complaint} Still waiting.")
                 if turn.pause is None:
                     return
-                time.sleep(turn.pause)
+                waiting.pause(self._session, self.job, turn.pause)
 
     def last_lines(self, most: int) -> list[str]:
         """Without colours, and from one short read."""

@@ -10,6 +10,7 @@ from qdeck.freshness import freshened, is_stale, polled, require_whole_lists
 from qdeck.job_warnings import with_warnings
 from qdeck.session import Session
 from qdeck_store.db.parts import tasks_with_ids
+from qdeck_store.db.watching import is_unconfirmed, unconfirmed_in
 from qdeck_store.errors import OutcomeUnknown, QdeckError, Unreachable, UsageError
 from qdeck_store.jobfile.task_ranges import parse_tasks
 from qdeck_store.records import Job
@@ -93,8 +94,12 @@ def as_stored(session: Session, job: Job) -> Job:
 
 
 def read_back(session: Session, job: Job) -> Job:
-    """Asks the cluster about a live job, since the last poll may be minutes old."""
-    if not job.state.is_final and not is_stale(job.cluster, session.clusters()):
+    """Asks the cluster about a live job, since the last poll may be minutes old.
+
+    It also asks about one that only its own files have ended, and waits a little for its usage and its cause.
+    """
+    is_open = not job.state.is_final or unconfirmed_in(session.reader, job)
+    if is_open and not is_stale(job.cluster, session.clusters()):
         from qdeck_daemon.rpc.messages import Look
 
         with suppress(Unreachable):
@@ -107,6 +112,8 @@ def in_full(session: Session, job: Job) -> Job:
     if not job.state.is_final:
         freshened(session, job.cluster)
         job = as_stored(session, job)
+    if job.state.is_final or is_unconfirmed(job):
+        job = read_back(session, job)
     (job,) = with_warnings(session, [job])
     if job.state is State.ERROR and not job.reason and not is_stale(job.cluster, session.clusters()):
         from qdeck_daemon.rpc.messages import Explain

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from qdeck import explaining
+from qdeck import explaining, waiting
 from qdeck.freshness import outage_note
 from qdeck.job_warnings import update_records, with_warnings
 from qdeck.job_words import task_counts
@@ -33,6 +33,7 @@ _QUICKEST_TURN, _SLOWEST_TURN = 0.3, 3.0
 # A job that starts within this time is not said to wait, and its reason is asked for no more often than the second.
 _USUAL_WAIT, _SHORTEST_TIME_BETWEEN_REASONS = 4, 30
 _PAUSE_IN_AN_OUTAGE = 5
+_TIME_TO_BE_SEEN = 1.5
 
 
 def in_project(request: JobRequest) -> JobRequest:
@@ -94,7 +95,7 @@ class Following:
                 except Unreachable as error:
                     self._say_once("outage", True, f"{error} Still waiting.")
                     pause = _PAUSE_IN_AN_OUTAGE
-                time.sleep(pause)
+                waiting.pause(self._session, self.jobs[0], pause)
 
     def _catch_up(self) -> Iterator[Output]:
         """A retry has logs of its own, which come after the last of the attempt before."""
@@ -120,7 +121,7 @@ class Following:
                 return self.jobs[0]
             with suppress(Unreachable), self._session.client.watch([self.jobs[0].cluster]):
                 self._tell_how_it_stands()
-                time.sleep(pause := min(1.1 * pause, _SLOWEST_TURN))
+                waiting.pause(self._session, self.jobs[0], pause := min(1.1 * pause, _SLOWEST_TURN))
 
     def _streams(self) -> list[Stream]:
         job = self.jobs[0]
@@ -171,7 +172,7 @@ class Following:
                 self._say_once("reason", why.summary, f"{job.ref} {job.state.predicate}. {why.in_short()}")
 
     def _has_just_ended(self) -> bool:
-        """The job's own record tells of its end sooner than a poll, and at no cost to the scheduler."""
+        """For a job whose record the daemon doesn't watch. One that it does watch has ended by the second look."""
         job = self.jobs[0]
         if not self._offsets or job.started_at is None or time.monotonic() < self._look_at:
             return False
@@ -181,6 +182,9 @@ class Following:
             return False
         self._looks += 1
         self._look_at = time.monotonic() + 2**self._looks / 4
+        if self._looks == 1:
+            waiting.pause(self._session, job, _TIME_TO_BE_SEEN)
+            return True
         return read_back(self._session, job).state.is_final
 
     def _say_once(self, topic: str, state: object, note: str) -> None:

@@ -15,6 +15,7 @@ from qdeck_store.states import Health, State
 
 # Sockets can't wait for ever in one go on every platform.
 _LONGEST_WAIT = 3600
+_STEP_OF_A_PAUSE = 0.2
 
 
 def wait(session: Session, jobs: Sequence[Job], timeout: float | None = None) -> list[Job]:
@@ -30,6 +31,13 @@ def wait(session: Session, jobs: Sequence[Job], timeout: float | None = None) ->
                 _note_delays(session, [job for job in jobs if not job.state.is_final], noted)
     ended = {job.uid: job for job in with_warnings(session, [job for job in jobs if job.state.is_final])}
     return [ended.get(job.uid, job) for job in jobs]
+
+
+def pause(session: Session, job: Job, seconds: float) -> None:
+    """Sleep, but only while the job stays in its state."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0 and as_stored(session, job).state is job.state:
+        time.sleep(min(left, _STEP_OF_A_PAUSE))
 
 
 def show_interest(session: Session, cluster: str) -> None:

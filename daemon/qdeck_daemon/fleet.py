@@ -17,6 +17,7 @@ from qdeck_daemon.polling.poller import Poller
 from qdeck_daemon.polling.scratch import ScratchWatch
 from qdeck_daemon.polling.standing import StandingWatch
 from qdeck_daemon.polling.submissions import Submissions
+from qdeck_daemon.polling.watcher import Watcher
 from qdeck_daemon.submitters import Submitters
 from qdeck_store.config import editing as config_editing
 from qdeck_store.config.loading import ClusterConfig, Config, load_config
@@ -48,6 +49,7 @@ class Worker:
         self.follower = Follower(link)
         self.records = RecordReader(link)
         self.poller = Poller(link, self.submissions, self.scratch, self.records)
+        self.watcher = Watcher(link)
         link.spawn(self.poller.run())
 
 

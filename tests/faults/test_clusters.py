@@ -118,11 +118,13 @@ def test_a_submit_whose_reply_is_lost_is_found_and_not_repeated(site, bed, qdeck
 def test_without_accounting_no_outcome_is_made_up(site, qdeck):
     site.configure(poll="1s")
     with site.shims.replacing(site.programs.accounting, "echo 'not found' >&2; exit 127"):
-        ref = qdeck.submit("hpc", "--", "sh", "-c", "exit 3")
+        # A job's own record settles an exit code, unless that may stand for a signal.
+        plain, ref = (qdeck.submit("hpc", "--", "sh", "-c", f"exit {code}") for code in (3, 130))
+        qdeck.wait_for(plain, "failed", exit_code=3)
         status = qdeck.run("wait", ref, "--timeout", "150s", status=None).returncode
     job = qdeck.job(ref)
     # Slurm's controller itself remembers a finished job for a while.
-    expected = (1, "failed", 3) if site.scheduler == "slurm" else (3, "ended", None)
+    expected = (1, "failed", 130) if site.scheduler == "slurm" else (3, "ended", None)
     assert (status, job["state"], job["exit_code"]) == expected
 
 

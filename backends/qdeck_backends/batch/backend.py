@@ -9,7 +9,9 @@ from qdeck_backends.batch import leftovers, scratch
 from qdeck_backends.batch.actions import Action, has_waiting_part, run_actions
 from qdeck_backends.batch.nodes import OnNode, Visit, run_first_that_arrives
 from qdeck_backends.interface import JobMarks, Refusals
+from qdeck_backends.interface.traces import Sign, Trace
 from qdeck_backends.jobscript import FolderBackend
+from qdeck_backends.jobscript.record_signs import record_or_log, signs_in_record
 from qdeck_backends.transfer.searching import search_range
 from qdeck_backends.transport.base import Command, Result, Terminal, Window
 from qdeck_store.answers import Check, Leftover
@@ -98,6 +100,12 @@ class BatchBackend(FolderBackend):
 
     async def act(self, words: Sequence[str], jobs: Sequence[Job]) -> Refusals:
         return await run_actions(self.transport, self.build_actions(words, jobs))
+
+    def trace_of(self, job: Job, *, has_record: bool) -> Trace | None:
+        return record_or_log(job, has_record=has_record)
+
+    def signs_in(self, data: bytes, jobs: Sequence[Job]) -> dict[str, Sign]:
+        return signs_in_record(data, jobs)
 
     async def kill(self, jobs: Sequence[Job]) -> Refusals:
         return await self.act(self.kill_words, jobs)

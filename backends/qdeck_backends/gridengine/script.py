@@ -62,6 +62,8 @@ def dialect(settings: Settings, *, is_warned: bool) -> Dialect:
         marks=("JOB_ID", "SGE_TASK_ID", "SGE_ROOT", "SGE_CELL", "HOSTNAME"),
         stop_signals=("USR2", "TERM"),
         before_exit=sh_file(__package__, "before_exit").rstrip(),
+        # Under h_vmem a command fails by itself for lack of memory, which only accounting's figures show.
+        exit_is_final='[ "$qdeck_status" -eq 0 ] || [ -z "$qdeck_ge_sized" ] || [ "$(ulimit -v)" = unlimited ]',
     )
 
 
@@ -76,6 +78,8 @@ def check_of(after: Sequence[Dependency], site: Site) -> str:
 
 def prelude(spec: JobSpec, private_folder: str, array: Array | None, check: str) -> str:
     text = f"qdeck_ge_dir={quote(private_folder)}\n" + sh_file(__package__, "start")
+    if spec.memory or "h_vmem" in " ".join([*spec.directives, spec.native or ""]):
+        text += "qdeck_ge_sized=1\n"
     if spec.scratch:
         text += "qdeck_ge_began=$(date +%s)\n"
     if array and array.indexes:

@@ -41,6 +41,7 @@ from qdeck_backends.htcondor.dag_nodes import as_queued, is_dag, is_of_a_dag
 from qdeck_backends.htcondor.dag_submit import DagSubmission
 from qdeck_backends.htcondor.dags import Dags, InDag
 from qdeck_backends.htcondor.directives import read_description, with_arguments
+from qdeck_backends.htcondor.event_signs import event_log_of, signs_in_events
 from qdeck_backends.htcondor.handle import handle_of
 from qdeck_backends.htcondor.jobs import Lister, Unmade, parse_record
 from qdeck_backends.htcondor.plan import Submission, plan_command, plan_native
@@ -49,6 +50,7 @@ from qdeck_backends.htcondor.recall import recall
 from qdeck_backends.htcondor.schedd import addressed_to
 from qdeck_backends.htcondor.spool import SpoolFetcher
 from qdeck_backends.interface import Capacity, Context, JobMarks, Objection, Plan, Refusals, Stream
+from qdeck_backends.interface.traces import Sign, Trace
 from qdeck_backends.transport.base import Command, Report
 from qdeck_store.answers import Check, Explanation, Forecast, LogChunk, Usage
 from qdeck_store.errors import BadReply, NoAccounting, QdeckError, Refused
@@ -171,6 +173,13 @@ class HTCondorBackend(BatchBackend):
         of_dags, plain = _apart(jobs)
         found = self._noted(await outcomes.outcomes(self.transport, self._accounting, plain))
         return found + await self._dags.outcomes(self._accounting, of_dags)
+
+    def trace_of(self, job: Job, *, has_record: bool) -> Trace | None:
+        """A record ends before the job's files are back. A spooled job's files are not back when its log ends."""
+        return None if self.config.options.get("spool") else event_log_of(job)
+
+    def signs_in(self, data: bytes, jobs: Sequence[Job]) -> dict[str, Sign]:
+        return signs_in_events(data, jobs, self.transport.clock.now())
 
     async def ended_since(self, since: float) -> list[Job]:
         recorded = await self._accounting.select(self._listed, since)

@@ -77,6 +77,7 @@ def _check(spec: JobSpec, dialect: Dialect) -> None:
 def _record(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> list[str]:
     is_sharded = spec.parallel is Parallel.SHARDS
     rank = dialect.shard if is_sharded and dialect.shard and dialect.hosts else dialect.rank
+    is_final = None if is_launched or rank else dialect.exit_is_final
     task = rows.SCHEDULERS_TASK if spec.sweep else "QDECK_TASK_ID"
     name = quote(record_name(tag, "")) + f'"${task}"' if spec.array else quote(record_name(tag, None))
     return [
@@ -86,6 +87,8 @@ def _record(spec: JobSpec, dialect: Dialect, tag: str, is_launched: bool) -> lis
         function("qdeck_carry_record", dialect.carry_record or ":"),
         function("qdeck_before_exit", (not is_launched and dialect.before_exit) or ":"),
         library("record"),
+        *([library("final")] if is_final else []),
+        function("qdeck_is_final", f"qdeck_is_undisturbed && {{ {is_final}; }}" if is_final else "false"),
     ]
 
 

@@ -47,6 +47,9 @@ class Dialect:
     after_save: str | None = None
     # Lines that see, and may change, $qdeck_status before the script exits with it.
     before_exit: str | None = None
+    # A command that succeeds if the scheduler takes $qdeck_status for the outcome of a job that had no signal. The
+    # job then ends in qdeck as soon as its record does. Left out, the scheduler is asked.
+    exit_is_final: str | None = None
     # Expression, where the scheduler starts the script for each MPI rank: this one's number, from 0.
     rank: str = ""
     # Lines that get each addition to $qdeck_record on standard input, where it must be carried off the node.

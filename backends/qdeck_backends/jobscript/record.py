@@ -8,6 +8,7 @@ Each line is a word, a space and a value. Every run adds to the file, beginning 
     row N SECONDS     when a pack began its row N
     row N SECONDS SECONDS exit CODE    the same once it has ended, with when and how; or `signal NUMBER`
     exit CODE         how the script ended; or `signal NUMBER`
+    final ID          the scheduler is sure to end the job with this id by that exit code
     end SECONDS       written last
 """
 

@@ -22,21 +22,21 @@ async def read_record_files(transport: Transport, jobs: Sequence[Job]) -> dict[s
         if job.tag and job.workdir
     }
     groups = batches(paths.values(), _FILES_IN_A_COMMAND)
-    separator = _separator()
+    separator = new_separator()
     start = ["sh", "-c", library("read_records"), "sh", str(MAX_RECORD_BYTES), separator]
     results = await transport.run_all([Command([*start, *group], scheduler=False) for group in groups])
     records: dict[str, bytes] = {}
     for group, result in zip(groups, results, strict=True):
-        records |= _split(result.output("Reading the jobs' records"), group, separator)
+        records |= split_records(result.output("Reading the jobs' records"), group, separator)
     return {job_id: records[path] for job_id, path in paths.items() if path in records}
 
 
-def _separator() -> str:
+def new_separator() -> str:
     """A random spelling of /dev/null. Its heading in tail's output ends a record, and no record can imitate it."""
     return "/dev/" + "".join(secrets.choice(("/", "./")) for _ in range(48)) + "null"
 
 
-def _split(output: bytes, paths: Sequence[str], separator: str) -> dict[str, bytes]:
+def split_records(output: bytes, paths: Sequence[str], separator: str) -> dict[str, bytes]:
     first_line, _, rest = output.partition(b"\n")
     verdicts = first_line.split()
     *parts, _ = rest.split(f"\n==> {separator} <==\n".encode())

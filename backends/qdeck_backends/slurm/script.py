@@ -45,12 +45,20 @@ def dialect(spec: JobSpec, mpi_launcher: str | None, has_default_mpi: bool) -> D
         words = list(dict.fromkeys(re.findall(r"[\w./+][\w./+-]*", text, re.ASCII)))[:_MOST_WORDS]
         srun += f' --mpi="$(qdeck_mpi_interface {quote_all([suggested, *words])})"'
     is_packed_array = spec.sweep and not spec.sweep.names
-    return replace(_DIALECT, mpi=mpi_launcher or srun, task_variable=_TASK_VARIABLE if is_packed_array else None)
+    own = replace(_DIALECT, mpi=mpi_launcher or srun, exit_is_final=_exit_is_final(spec))
+    return replace(own, task_variable=_TASK_VARIABLE if is_packed_array else None)
+
+
+def _exit_is_final(spec: JobSpec) -> str | None:
+    """Only Slurm knows of a step that failed in a script that went on, and when a burst buffer is staged out."""
+    text = "\n".join([spec.script_text, *spec.setup, *spec.directives])
+    return None if re.search(r"\bsrun\b|--bb|^#(?:DW|BB)", text, re.MULTILINE) else ":"
 
 
 def around_native(spec: JobSpec, tag: str, folder: str) -> str:
     """What follows the directives of an sbatch script in a sweep. It starts where Slurm starts it."""
     own = replace(_DIALECT, job_id="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID", task_variable=_TASK_VARIABLE)
+    own = replace(own, exit_is_final=_exit_is_final(spec))
     return job_body(replace(as_script(spec), parallel=None), own, tag=tag, folder=quote(folder), enters_folder=False)
 
 

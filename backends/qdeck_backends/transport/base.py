@@ -35,6 +35,8 @@ class Command:
     # The whole environment to start from, in place of the daemon's and the login shell's: that of the shell that
     # submits. `setup`, `unset` and `env` apply on top of it.
     base_env: Mapping[str, str] | None = field(default=None, repr=False)
+    # For a stream that can be done without. It makes no connection, and is closed when its session is needed.
+    gives_way: bool = False
 
 
 class Result(NamedTuple):

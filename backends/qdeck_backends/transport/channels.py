@@ -1,9 +1,11 @@
 """The command channels of one connection."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+from qdeck_backends.transport.base import ByteStream
 from qdeck_backends.transport.connection import Channel, HostConnection, SessionRefused
 from qdeck_backends.transport.script import READ_SCRIPT
 from qdeck_store.errors import NotConnected
@@ -12,6 +14,8 @@ from qdeck_store.errors import NotConnected
 MAX_CHANNELS = 4
 # One for a poll's jobs, and one for its nodes.
 _SPARES = 2
+# For this many seconds after the server has refused a session, none is lent.
+_SHORTAGE = 300
 
 
 class ChannelPool:
@@ -28,6 +32,8 @@ class ChannelPool:
         self._spares: list[asyncio.Task[Channel]] = []
         self._borrowed = 0
         self._terminals = 0
+        self._lent: ByteStream | None = None
+        self._short_until = 0.0
 
     @asynccontextmanager
     async def borrow(self, timeout: float) -> AsyncIterator[Channel]:
@@ -52,6 +58,26 @@ class ChannelPool:
             yield
         finally:
             channel.close()
+
+    async def lend(self, start: Callable[[], Awaitable[ByteStream]], timeout: float) -> ByteStream:
+        """Start a stream on a session that is to spare, and only for as long as it is."""
+        if time.monotonic() < self._short_until:
+            raise SessionRefused(f"{self._place} has no session to spare.")
+        try:
+            async with self.reserve(timeout):
+                self._lent = await start()
+        except NotConnected:
+            self.take_back()
+            raise
+        return self._lent
+
+    def take_back(self) -> bool:
+        """Call when a session is refused. True if that may have freed one."""
+        self._short_until = time.monotonic() + _SHORTAGE
+        lent, self._lent = self._lent, None
+        if lent:
+            lent.close()
+        return lent is not None
 
     def count_terminal(self, change: int) -> None:
         """While a terminal is open, channels get a small window, so that a listing can't delay its echo."""
@@ -92,6 +118,7 @@ class ChannelPool:
                 raise
             except SessionRefused:
                 self._keep_spare = False
+                self.take_back()
                 await asyncio.sleep(pause := min(pause * 2, 2))
                 continue
             if not (spare and channel.ended):

@@ -114,6 +114,8 @@ class ShellTransport:
         )
 
     async def open_stream(self, command: Command, on_errors: OnErrors | None = None) -> ByteStream:
+        if command.gives_way and not self.is_local:
+            return await self._open_spare_stream(command, on_errors)
         runner = await self._checked()
         self._count([command])
         return await self._start_lasting(
@@ -182,6 +184,14 @@ class ShellTransport:
         while self._extra_connections:
             await self._extra_connections.pop().close()
 
+    async def _open_spare_stream(self, command: Command, on_errors: OnErrors | None) -> ByteStream:
+        runner = self._runner
+        if not (runner and runner.is_checked and await runner.connection.is_alive()):
+            raise NotConnected(f"There is no connection to {self._config.host}.")
+        return await runner.channels.lend(
+            lambda: lasting.start_stream(runner, runner.connection, command, on_errors), self._config.timeout
+        )
+
     async def _start_lasting(self, runner: ScriptRunner, start: Callable[[HostConnection], Awaitable[T]]) -> T:
         """Start what holds a session for long, on another connection if commands would be left with none."""
         if self.is_local:
@@ -191,6 +201,8 @@ class ShellTransport:
         with suppress(SessionRefused):
             async with runner.channels.reserve(self._config.timeout):
                 return await _despite_refusals(start, runner.connection)
+        if runner.channels.take_back():
+            return await self._start_lasting(runner, start)
         for extra in list(self._extra_connections):
             if await extra.is_alive():
                 with suppress(SessionRefused):

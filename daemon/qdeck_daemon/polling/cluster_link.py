@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from types import UnionType
@@ -26,6 +26,7 @@ from qdeck_store.db.writing.writer import Writer
 from qdeck_store.errors import NeedsLogin, NotConnected, Refused, StoreError, Unreachable, UsageError, suggestion
 from qdeck_store.forms import Field, parse_values
 from qdeck_store.profile import READING_ABILITIES, Ability, Profile
+from qdeck_store.records import Job
 from qdeck_store.text.typed_json import to_json
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,8 @@ class ClusterLink:
         # Set to have the poller work out again when the next poll is due.
         self.schedule_changed = asyncio.Event()
         self.wants_poll = False
+        # Whether a job's start and end will be seen in its files, with no need to ask the scheduler.
+        self.is_covered: Callable[[Job], bool] = lambda job: False
         self.login_needed: NeedsLogin | None = None
         # Set once the cluster's name is seen to lead to another scheduler. The fleet then replaces this link.
         self.other_scheduler: Identity | None = None

@@ -1,4 +1,4 @@
-"""A few quick looks at jobs just acted on, so that their progress shows before the next poll."""
+"""A few quick looks at jobs just acted on, unless their files will show their progress before the next poll."""
 
 import asyncio
 from collections.abc import Iterable
@@ -39,7 +39,8 @@ class Follower:
         moving: list[Job] = []
         # The next poll reports an outage; adding to it here would help nobody.
         with suppress(QdeckError):
-            watched = list(filter(_may_move_soon, await self._link.tracker.stored(uids)))
+            stored = await self._link.tracker.stored(uids)
+            watched = [job for job in stored if _may_move_soon(job) and not self._link.is_covered(job)]
             moving = list(filter(_may_move_soon, await self._link.tracker.look(watched))) if watched else []
         for uid in uids - {job.uid for job in moving}:
             self._ages.pop(uid, None)

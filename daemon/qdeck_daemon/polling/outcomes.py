@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
-from qdeck_daemon.polling import reconcile
+from qdeck_backends.interface import ReadsRecords
+from qdeck_backends.interface.traces import LeavesTraces, TraceKind
+from qdeck_daemon.polling import own_word, reconcile
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.recording import chunks
 from qdeck_store.db.writing import jobs
 from qdeck_store.errors import NoAccounting, QdeckError
 from qdeck_store.records import Job
-from qdeck_store.states import State
 
 _TRIES = 20
 _LONGEST_WAIT = 6 * 3600
@@ -40,26 +42,41 @@ class Outcomes:
         try:
             found = [job for job in await link.backend.outcomes(waiting) if job.state.is_final]
         except NoAccounting as error:
-            reports = [reconcile.given_up(job, str(error)) for job in waiting]
+            reports = await self._given_up(waiting, str(error))
         except QdeckError as error:
             self._retry_limit.failures += 1
             if overdue := [job for job in waiting if self._retry_limit.has_run_out(job, now)]:
-                reports = [reconcile.given_up(job, f"Accounting doesn't answer: {error}") for job in overdue]
+                reports = await self._given_up(overdue, f"Accounting doesn't answer: {error}")
                 await link.tracker.record_outcomes(asked_at, overdue, reports)
             raise
         else:
             self._retry_limit.failures = 0
             answered = {job.id for job in found}
             lost = [job for job in waiting if job.id not in answered and not self._may_yet_be_recorded(job, now)]
-            reports = found + [reconcile.given_up(job, _NO_RECORD) for job in lost]
+            reports = found + await self._given_up(lost, _NO_RECORD)
         await link.tracker.record_outcomes(asked_at, waiting, reports)
+
+    async def _given_up(self, lost: Sequence[Job], reason: str) -> list[Job]:
+        """Where the scheduler has nothing to say, a job's own record stands, whether it was being watched or not."""
+        backend, now = self._link.backend, self._link.clock.now()
+        reports = {job.id: reconcile.given_up(job, reason) for job in lost}
+        if not (isinstance(backend, LeavesTraces) and isinstance(backend, ReadsRecords)):
+            return list(reports.values())
+        traces = ((job, backend.trace_of(job, has_record=True)) for job in lost)
+        recorded = {job.id: job for job, trace in traces if trace and trace.kind is TraceKind.RECORD}
+        with suppress(QdeckError):
+            records = await backend.read_records(list(recorded.values())) if recorded else {}
+            for job_id, data in records.items():
+                if sign := backend.signs_in(data, [recorded[job_id]]).get(job_id):
+                    reports[job_id] = own_word.in_place_of_accounting(reports[job_id], recorded[job_id], sign, now)
+        return list(reports.values())
 
     async def _finishing(self, ids: Collection[str]) -> Sequence[Job]:
         waiting: list[Job] = []
         for chunk in chunks(list(ids)):
             async with self._link.writer.transaction() as db:
                 stored = await jobs.latest(db, self._link.name, chunk)
-            waiting += [job for job in stored.values() if job.state is State.FINISHING and job.left_at]
+            waiting += map(own_word.as_scheduler_knew, filter(own_word.awaits_outcome, stored.values()))
         return waiting
 
     def _may_yet_be_recorded(self, job: Job, now: float) -> bool:

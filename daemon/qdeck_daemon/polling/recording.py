@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import TypeVar
 
-from qdeck_daemon.polling import reconcile
+from qdeck_daemon.polling import own_word, reconcile
+from qdeck_store.db.watching import is_unconfirmed
 from qdeck_store.db.writing import job_records, jobs, partial_arrays
 from qdeck_store.db.writing.partial_arrays import PartialArray
 from qdeck_store.db.writing.writer import Transaction
@@ -70,7 +71,7 @@ class Recording:
         self._to_archive: set[int] = set()
         self._next_uid = 0
         self._rows: list[Job] = []
-        self._failed_and_requeued: list[int] = []
+        self._with_late_warnings: list[int] = []
         self._changes: list[StateChange] = []
         # By uid, the arrays whose rows must be derived from their tasks again, each with its own report's reason.
         self._arrays_to_update: dict[int, str | None] = {}
@@ -129,8 +130,8 @@ class Recording:
     async def depart(self, ids: Iterable[str]) -> None:
         for chunk in chunks(list(ids)):
             for job in (await self._stored(chunk)).values():
-                if not job.state.is_final and job.tasks is None:
-                    self.write(job, reconcile.departed(job, self.now))
+                if _is_open(job):
+                    self.write(job, own_word.departed(job, self.now))
             await self.flush()
 
     async def update_arrays(self, verdicts: Mapping[int, str | None]) -> None:
@@ -144,8 +145,9 @@ class Recording:
             warnings = await job_records.scheduler_warnings_of_tasks(self._db, uids)
             partial = await partial_arrays.by_uid(self._db, uids) if self._checks_arrays else {}
             for array in await jobs.by_uid(self._db, uids):
+                known = array._replace(native_state=None) if is_unconfirmed(array) else array
                 derived = reconcile.array_from_tasks(
-                    array, groups[array.uid], self.now, self._arrays_to_update[array.uid]
+                    known, groups[array.uid], self.now, self._arrays_to_update[array.uid]
                 )
                 derived = derived._replace(scheduler_warnings=warnings.get(array.uid))
                 if array.uid in with_tasks_due:
@@ -197,9 +199,8 @@ class Recording:
     def _apply_report(self, old: Job | None, new: Job) -> None:
         if old and (old.part_uid or old.head_uid):
             new = reconcile.in_place_of(old, new)
-        if old and (old.parent_uid != new.parent_uid or not reconcile.is_same_job(old, new)):
-            if not old.state.is_final and old.tasks is None:
-                self.write(old, reconcile.superseded(old, self.now))
+        if old and (old.parent_uid != new.parent_uid or not own_word.is_same_job(old, new)):
+            self._supersede(old)
             old = None
         if old is None:
             self.write(None, self.with_new_uid(new))
@@ -210,7 +211,22 @@ class Recording:
         elif self._only_adds:
             self.write(old, reconcile.with_submitted_command(reconcile.fill(old, new), new))
         else:
+            self._merge(old, new)
+
+    def _merge(self, old: Job, new: Job) -> None:
+        if not is_unconfirmed(old):
             self.write(old, reconcile.merge(old, new, self.now))
+            return
+        job = own_word.merge(old, new, self.now)
+        is_confirmed = job.state is old.state and job.state.is_final
+        if is_confirmed and job.scheduler_warnings and job.parent_uid is None:
+            self._with_late_warnings.append(job.uid)
+        self.write(old, job, is_settled=is_confirmed)
+
+    def _supersede(self, old: Job) -> None:
+        """Another job has taken its id."""
+        if _is_open(old):
+            self._merge(old, reconcile.given_up(old, reconcile.ID_REUSED))
 
     def _same_array(self, old: Job | None, own: Job | None, task: Job, old_task: Job | None) -> Job | None:
         """The stored array, unless the reports are of another that has taken its id."""
@@ -220,8 +236,8 @@ class Recording:
             is_same = reconcile.is_same_job(old, own)
         else:
             is_same = reconcile.is_same_array(old, task, old_task, tasks_come_later=self._tasks_come_later)
-        if not is_same and not old.state.is_final and old.tasks is None:
-            self.write(old, reconcile.superseded(old, self.now))
+        if not is_same:
+            self._supersede(old)
         return old if is_same else None
 
     def _array_uid(self, old: Job | None, own: Job | None, task: Job) -> int:
@@ -265,7 +281,7 @@ class Recording:
                 self.records_due[new.uid] = new.counted_in
         # Such a job never comes to the state `failed`, so nothing else would tell of it.
         if old and new.state is State.PENDING and (new.exit_code or new.signal) and old.restarts != new.restarts:
-            self._failed_and_requeued.append(new.parent_uid or new.uid)
+            self._with_late_warnings.append(new.parent_uid or new.uid)
         self._rows.append(new)
         if new.is_owed is None:
             self.written[new.id] = new.tasks is None and not new.state.is_final
@@ -293,6 +309,11 @@ class Recording:
 
     async def flush(self) -> None:
         await jobs.save(self._db, self._rows, self._changes)
-        if self._failed_and_requeued:
-            await job_records.mark_warnings_unalerted(self._db, self._failed_and_requeued)
-        self._rows, self._changes, self._failed_and_requeued = [], [], []
+        if self._with_late_warnings:
+            await job_records.mark_warnings_unalerted(self._db, self._with_late_warnings)
+        self._rows, self._changes, self._with_late_warnings = [], [], []
+
+
+def _is_open(job: Job) -> bool:
+    """Whether it is a plain job or a task of whose end the scheduler has yet to tell."""
+    return job.tasks is None and (not job.state.is_final or is_unconfirmed(job))

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from contextlib import asynccontextmanager
 
 from qdeck_backends.interface import Backend, ListsEndedTasks
-from qdeck_daemon.polling import reconcile
+from qdeck_daemon.polling import own_word, reconcile
 from qdeck_daemon.polling.joining import Joining
 from qdeck_daemon.polling.listing import OnProgress, QueueListing, read_listing
 from qdeck_daemon.polling.recording import Recording, ReportSource, chunks
-from qdeck_store.db.writing import jobs, parts
+from qdeck_store.db.writing import jobs, parts, unconfirmed
 from qdeck_store.db.writing.writer import Transaction, Writer
 from qdeck_store.records import Job
 from qdeck_store.states import State
@@ -58,7 +58,9 @@ class JobTracker:
         if self._live is None:
             self._live = await jobs.live_ids(db, self._cluster)
         newer = {job_id: at for job_id, at in self._reported_at.items() if at > listing.asked_at}
-        gone = listing.missing(self._live) - newer.keys()
+        await unconfirmed.drop_confirmed(db)
+        to_confirm = await unconfirmed.ids(db, self._cluster)
+        gone = (listing.missing(self._live) | listing.missing(to_confirm)) - newer.keys()
         changed, listing.changed = listing.changed, []
         source = ReportSource.FIRST_LISTING if as_history else ReportSource.QUEUE
         await self._record(db, source, (job for job in changed if job.id not in newer), gone)
@@ -67,7 +69,7 @@ class JobTracker:
 
         def keep() -> None:
             self._listing = listing
-            self._reported_at = dict.fromkeys(unsettled, 0.0) | newer
+            self._reported_at = dict.fromkeys(unsettled | to_confirm, 0.0) | newer
 
         db.after_commit.append(keep)
         return gone
@@ -87,7 +89,9 @@ class JobTracker:
         async with self._writer.transaction() as db:
             if closely:
                 await self._record_later_arrays(db, reports)
-            gone = await jobs.live_ids(db, self._cluster, [job.uid for job in asked]) - {job.id for job in reports}
+            gone = await jobs.live_ids(db, self._cluster, [job.uid for job in asked])
+            gone |= await unconfirmed.ids(db, self._cluster) & {job.id for job in asked}
+            gone -= {job.id for job in reports}
             gone = await self._record_unless_outdated(db, ReportSource.QUEUE, asked_at, reports, gone)
         stored = await self.stored(uids)
         if self.settle and (gone or any(job.state is State.FINISHING and job.left_at for job in stored)):
@@ -125,6 +129,19 @@ class JobTracker:
         top_id = submitted[0].parent_id or submitted[0].id
         return (await jobs.latest(db, self._cluster, [top_id]))[top_id]
 
+    async def record_own_word(self, uids: Collection[int], moved_on: Callable[[Job], Job]) -> list[Job]:
+        """Store what these jobs' own files have made of them, and give the ones that changed."""
+        async with self._writer.transaction() as db:
+            changes = [(old, new) for old in await jobs.by_uid(db, uids) if (new := moved_on(old)) != old]
+            recording = await self._recording(db, ReportSource.QUEUE)
+            for old, new in changes:
+                recording.write(old, new)
+            await self._finish(db, recording, {})
+            changed = [new for _, new in changes]
+            await unconfirmed.add(db, [job.uid for job in changed if job.ended_at])
+            self._note_reported(changed, time.monotonic())
+        return changed
+
     async def record_outcomes(self, asked_at: float, asked: Sequence[Job], reports: Sequence[Job]) -> None:
         """Accounting may take longer than several polls, and its answer stands unless they saw the job again."""
         left_at = {job.id: (job.uid, job.left_at) for job in asked}
@@ -133,7 +150,7 @@ class JobTracker:
             moved = {
                 job.id
                 for job in stored.values()
-                if job.state is not State.FINISHING or (job.uid, job.left_at) != left_at[job.id]
+                if not own_word.awaits_outcome(job) or (job.uid, job.left_at) != left_at[job.id]
             }
             reports = [job for job in reports if job.id not in moved]
             await self._record(db, ReportSource.ACCOUNTING, reports)

@@ -7,7 +7,7 @@ import click
 from qdeck import waiting
 from qdeck.fields import job_fields
 from qdeck.job_words import state_note
-from qdeck.refs import find_jobs
+from qdeck.refs import find_jobs, read_back
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.units import parse_duration
@@ -38,6 +38,8 @@ def wait(context: click.Context, refs: tuple[str, ...], timeout: str | None, as_
     session = open_session()
     jobs = waiting.wait(session, find_jobs(session, refs), seconds)
     if as_json:
+        # The fields include what only the scheduler knows, such as the job's usage.
+        jobs = [read_back(session, job) if job.state.is_final else job for job in jobs]
         clusters = session.clusters()
         print_json(job_fields(job, clusters) for job in jobs)
     for job in jobs:

@@ -78,7 +78,7 @@ qdeck_died_of_signal() {
 
 qdeck_catch_signals() {
   # shellcheck disable=SC2064 # The signal's name is filled in now.
-  for qdeck_each in $qdeck_forwarded; do trap "qdeck_pending=\"\$qdeck_pending $qdeck_each\"" "$qdeck_each"; done
+  for qdeck_each in $qdeck_forwarded; do trap "qdeck_pending=\"\$qdeck_pending $qdeck_each\" qdeck_got_signal=1" "$qdeck_each"; done
   trap 'qdeck_pending="$qdeck_pending TERM" qdeck_ending=signal' TERM
 }
 

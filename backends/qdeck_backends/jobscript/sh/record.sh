@@ -64,7 +64,7 @@ qdeck_note_start() { [ "${qdeck_rank:-0}" != 0 ] || qdeck_note "start $(qdeck_sh
 # Where the scheduler starts the script several times, one that succeeds can't speak for the job.
 qdeck_note_end() {
   if [ -z "$qdeck_rank" ] || [ "$1" != 'exit 0' ]; then
-    qdeck_note "$1" "end $(qdeck_shielded date +%s)"
+    qdeck_note "$@" "end $(qdeck_shielded date +%s)"
   elif [ "$qdeck_rank" = 0 ]; then
     qdeck_note "end $(qdeck_shielded date +%s)"
   fi
@@ -80,7 +80,7 @@ qdeck_exit() {
     qdeck_signal=$((qdeck_status - 128)) qdeck_outcome="signal $((qdeck_status - 128))"
   fi
   qdeck_before_exit
-  qdeck_note_end "$qdeck_outcome"
+  if qdeck_is_final; then qdeck_note_end "$qdeck_outcome" "final $QDECK_JOB_ID"; else qdeck_note_end "$qdeck_outcome"; fi
   [ -n "$qdeck_signal" ] || exit "$qdeck_status"
   # shellcheck disable=SC3045 # Every sh has it, although POSIX asks only for -f.
   ulimit -c 0

@@ -19,6 +19,7 @@ from qdeck_daemon.actions.read_back import require_same
 from qdeck_daemon.actions.shells import find_node
 from qdeck_daemon.failures import to_the_end
 from qdeck_daemon.polling.cluster_link import ClusterLink
+from qdeck_daemon.polling.doubts import confirm
 from qdeck_daemon.rpc import messages
 from qdeck_daemon.rpc.server.caller import Caller
 from qdeck_daemon.rpc.server.services import Handlers, Services
@@ -167,7 +168,7 @@ async def read_log(services: Services, caller: Caller, request: messages.ReadLog
 async def look(services: Services, caller: Caller, request: messages.Look) -> None:
     worker, job = services.fleet.job(request.uid)
     await worker.link.survey_if_due()
-    await worker.link.tracker.look([job])
+    await (confirm(worker.link, job) if job.state.is_final else worker.link.tracker.look([job]))
 
 
 @handles(messages.ReadRecords)

@@ -14,6 +14,7 @@ from qdeck.job_warnings import update_records
 from qdeck.measuring import measure
 from qdeck_store.activity import Sample
 from qdeck_store.answers import Usage
+from qdeck_store.db.watching import is_unconfirmed
 from qdeck_store.errors import QdeckError, StoreError
 from qdeck_store.insight.sizing import hungriest_task, longest_run
 from qdeck_store.profile import Ability
@@ -49,12 +50,12 @@ class Insights:
 
     def __init__(self, session: DashboardSession, arrived: Callable[[], None]) -> None:
         self._session, self._arrived = session, arrived
-        self._known: LRUCache[tuple[int, State], Insight] = LRUCache(_MOST_KEPT)
+        self._known: LRUCache[tuple[int, State, bool], Insight] = LRUCache(_MOST_KEPT)
         self._watched: object = None
         self._task: asyncio.Task[None] | None = None
 
     def about(self, job: Job) -> Insight:
-        if (key := (job.uid, job.state)) not in self._known:
+        if (key := (job.uid, job.state, is_unconfirmed(job))) not in self._known:
             self._known[key] = Insight(job)
         insight, stale = self._known[key], self._session.is_stale(job.cluster)
         if not job.tasks:
@@ -106,7 +107,12 @@ class Insights:
             insight.error = str(error)
 
     def _is_unmeasured(self, task: Job) -> bool:
-        if task.started_at is None or task.tasks or not self._session.can(task.cluster, Ability.USAGE):
+        if (
+            task.started_at is None
+            or task.tasks
+            or is_unconfirmed(task)
+            or not self._session.can(task.cluster, Ability.USAGE)
+        ):
             return False
         # A job with several slots may have been given more than it asked for, which only the cluster can tell.
         return task.state is State.RUNNING or (task.state.is_final and (task.cpu_time is None or (task.slots or 1) > 1))
