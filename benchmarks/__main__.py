@@ -19,6 +19,7 @@ PARTS = {
     "project": "project",
     "forward": "forward",
     "log-search": "log_search",
+    "fresh": "fresh",
     "load": "load",
     "nodes": "nodes",
     "bulk-kill": "bulk_kill",

@@ -37,18 +37,23 @@ def run():
             )
 
 
-@contextmanager
 def real_slurm(part):
+    return real_schedulers(part, "slurm")
+
+
+@contextmanager
+def real_schedulers(part, *services):
     """The test bed that is up, or else one for this part alone."""
-    if Site().is_up("slurm") or os.geteuid() != 0:
-        if not Site().is_up("slurm"):
-            print(f"\n{part} is skipped: it needs the test bed's Slurm, which only root can start.")
-        yield Site() if Site().is_up("slurm") else None
+    is_up = all(map(Site().is_up, services))
+    if is_up or os.geteuid() != 0:
+        if not is_up:
+            print(f"\n{part} is skipped: it needs the test bed, which only root can start.")
+        yield Site() if is_up else None
         return
     root = tempfile.mkdtemp(prefix="qdeck-bed-")
     command, env = [sys.executable, "-m", "tests.clusters"], os.environ | {"QDECK_TESTBED": root}
     try:
-        subprocess.run([*command, "up", "slurm"], env=env, check=True, capture_output=True)
+        subprocess.run([*command, "up", *services], env=env, check=True, capture_output=True)
         yield Site(Path(root))
     finally:
         subprocess.run([*command, "down"], env=env, capture_output=True)
