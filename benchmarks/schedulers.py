@@ -68,7 +68,11 @@ def yarn(home):
 
     class Manager(BaseHTTPRequestHandler):
         def do_GET(self):
-            reply = replies.get(self.path.partition("?")[0].rpartition("/")[2], b"{}")
+            address, _, query = self.path.partition("?")
+            reply = replies.get(address.rpartition("/")[2], b"{}")
+            # All are running, so none is listed when accounting asks for those that have ended.
+            if address.endswith("/apps") and "RUNNING" not in query:
+                reply = b'{"apps": null}'
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", len(reply))
