@@ -27,7 +27,10 @@ def detect_schedulers(session: Session, table: Mapping[str, Any], ask: OnPrompt 
     where = {key: value for key, value in _as_written(table).items() if key in ("host", "ssh_config", "setup")}
     if found := session.client.call(messages.Detect(where, _login_environ()), ask=ask):
         return found
-    raise QdeckError(f"No scheduler answers on {_place(table)}; name it, or give a setup line that loads it.")
+    raise QdeckError(
+        f"No scheduler answers on {_place(table)}. If its commands need a module, give a setup line that loads it."
+        " You can also name the scheduler yourself."
+    )
 
 
 def scheduler_fields(session: Session, scheduler: str) -> list[Field]:

@@ -34,3 +34,8 @@ def test_the_architecture_names_files_that_exist():
     names = re.findall(r"`(qdeck\w*/[\w/]+\.py)`", (CHECKOUT / "docs/contributing/architecture.md").read_text())
     assert names
     assert [name for name in names if not any(CHECKOUT.glob(f"*/{name}"))] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]+)", (CHECKOUT / "README.md").read_text()))
+    assert {str(page.relative_to(CHECKOUT)) for page in CHECKOUT.glob("docs/**/*.md")} - linked == set()

@@ -19,7 +19,7 @@ def refuse_for_native(spec: JobSpec, kind: str) -> None:
     keys = {"scratch": spec.scratch, "parallel": spec.parallel is Parallel.SHARDS, "mpiexec": launcher}
     for key, used in (keys | {key: getattr(spec, key) for key in ENVIRONMENT_KEYS}).items():
         if used:
-            raise UsageError(f"{key}: {kind} runs as it is written; give it as `script` to use this key.")
+            raise UsageError(f"{key}: {kind} runs as it is written. To use this key, give the file with --script.")
 
 
 def as_script(spec: JobSpec) -> JobSpec:
@@ -39,8 +39,8 @@ def refuse_foreign_file(text: str, scheduler: str, *understood: str) -> None:
     header = _HEADER.match(text)
     found = _DIRECTIVE.findall(header[0] if header else "")
     if found and set(found).isdisjoint(understood):
-        remedy = "use a TOML job file, or give it as `script` to run it without them"
-        raise UsageError(f"native: {scheduler} can't honour the file's {found[0]} lines; {remedy}.")
+        remedy = "To run it without them, give the file with --script, and its resources as flags."
+        raise UsageError(f"native: {scheduler} can't honour the file's {found[0]} lines. {remedy}")
     for kind, pattern in FILES_THAT_ARE_NO_SCRIPTS.items():
         if not text.startswith("#!") and re.search(pattern, text):
             raise UsageError(f"native: {scheduler} can't run {kind}; use a TOML job file.")

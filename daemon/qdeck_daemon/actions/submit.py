@@ -202,7 +202,7 @@ class _Launch:
         link, spec = self._link, self._prepared.spec
         if link.config.defaults.keys or link.config.defaults.queues:
             taken = ", ".join(defaults_for(link.backend, spec))
-            return f"It took {taken} from the config's defaults; `--unset KEY` leaves one out." if taken else None
+            return taken and f"The job took {taken} from the cluster's defaults. To leave one out, give `--unset KEY`."
         if isinstance(link.backend, TriesSubmits) and not (self._before or spec.native or spec.remote_file):
             return f"To see whether the site demands something of every job, run `qdeck doctor {link.name}`."
         return None

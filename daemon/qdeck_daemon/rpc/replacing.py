@@ -28,7 +28,9 @@ def replace_if_older(paths: Paths, ask: Callable[[Prompt], str | None] | None) -
         if losses := _losses(paths, running):
             problem = f"The running daemon is from before an upgrade of qdeck, and replacing it ends {losses}."
             if not ask or ask(Prompt(f"{problem} Replace it?", secret=False, confirm=True)) != "yes":
-                raise QdeckError(f"{problem} Nothing was done; when that suits you, run `qdeck daemon stop`.")
+                raise QdeckError(
+                    f"{problem} Nothing was done. When you are ready, run `qdeck daemon stop` and try again."
+                )
         _stop(paths, running.pid)
         return
 

@@ -165,7 +165,7 @@ def read_job(words: tuple[str, ...], flags: dict[str, Any], *, needs_program: bo
     written = {normal_key(key) for table in (values, file.values, *file.overrides.values()) for key in table}
     has_script = not written.isdisjoint({"script", "native"})
     if arguments and not has_script:
-        raise UsageError("Give one FILE. Only a script takes arguments; put `--` before a command and its own.")
+        raise UsageError("Give one FILE. To run a command with arguments, put `--` before the command.")
     # A command after `--` takes the place of a TOML file's `script`, but no command starts with a dash.
     replaces_script = after_dashes and not (arguments or "script" in values or "native" in written)
     if after_dashes and (not has_script or (replaces_script and not after_dashes[0].startswith("-"))):
