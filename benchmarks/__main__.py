@@ -24,6 +24,7 @@ PARTS = {
     "nodes": "nodes",
     "bulk-kill": "bulk_kill",
     "sweep": "sweep",
+    "ranges": "ranges",
     "week": "week",
     "azure": "azure_polling",
     "yarn": "yarn_listing",

@@ -23,7 +23,7 @@ class Cluster:
         self.bin = self.folder / "bin"
         for folder in (self.bin, self.folder / "replies"):
             folder.mkdir()
-        for name in ("killed", "requests", "submitted"):
+        for name in ("arrays", "killed", "requests", "submitted"):
             (self.folder / name).touch()
         start = f"import sys; sys.path.append({str(ROOT)!r}); from benchmarks.slurm.serve import main; main()"
         for command in (*COMMANDS, "scancel", "sbatch"):
@@ -50,6 +50,12 @@ class Cluster:
         self.queue = queue
         (self.folder / "draft").write_text(" ".join(map(str, queue)))
         (self.folder / "draft").replace(self.folder / "queue")
+
+    def list_arrays(self, rows):
+        """Add these to the queue, in place of the last ones. Each has squeue's id, state and reason."""
+        (self.folder / "arrays").write_text("".join(" ".join(row) + "\n" for row in rows))
+        for reply in (self.folder / "replies").iterdir():
+            reply.unlink()
 
     def advance(self):
         self.serve(self.queue._replace(turn=self.queue.turn + 1))

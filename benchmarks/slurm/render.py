@@ -93,6 +93,23 @@ def submitted_tasks(queue, words, sbatch_words, epoch_times):
     return table(options, records, epoch_times=epoch_times)
 
 
+def array_rows(queue, words, lines, epoch_times):
+    """The rest of squeue's reply, for lines that each have an id such as `7_[1-9]`, a state and a reason."""
+    options = options_of(words)
+    options.noheader = True
+    records = []
+    for listed_id, state, reason in map(str.split, lines):
+        array, _, task = listed_id.partition("_")
+        job = queue.job(int(array), state) | {
+            "jobarrayid": listed_id,
+            "arraytaskid": task.strip("[]"),
+            "reason": reason,
+        }
+        if not options.jobs or array in options.jobs.split(","):
+            records.append(job | {"submittime": queue.now - 3600})
+    return table(options, records, epoch_times=epoch_times)
+
+
 def sinfo(queue, words, killed, epoch_times):
     """Only the summary that lazyslurm asks for."""
     assert options_of(words).summarize, words

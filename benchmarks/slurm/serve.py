@@ -16,7 +16,7 @@ def reply_path(folder, turn, request):
 
 
 def render(folder, queue, request):
-    from benchmarks.slurm.render import COMMANDS, submitted_tasks
+    from benchmarks.slurm.render import COMMANDS, array_rows, submitted_tasks
 
     time_format, command, *words = request.split("\t")
     with open(f"{folder}/killed") as file:
@@ -27,6 +27,8 @@ def render(folder, queue, request):
         if command == "squeue":
             with open(f"{folder}/submitted") as submitted:
                 file.writelines(submitted_tasks(queue, words, submitted.read().splitlines(), time_format == "%s"))
+            with open(f"{folder}/arrays") as arrays:
+                file.writelines(array_rows(queue, words, arrays, time_format == "%s"))
     os.replace(draft, path)
 
 

@@ -42,6 +42,7 @@ from qdeck_store import records
 from qdeck_store.answers import Clutter, Placement, Spending
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.profile import TargetKind
+from qdeck_store.ranges import each_task
 from qdeck_store.spec import Restart
 
 # A program and its arguments, or a shell line.
@@ -132,7 +133,7 @@ def jobs(
     """
     with python_session() as session:
         found = listing.jobs(session, filter, cluster, with_ended=all, tasks=tasks, user=user, account=account)
-        return handles(session, found.jobs)
+        return handles(session, each_task(found.jobs))
 
 
 def history(

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 from qdeck import offers
@@ -11,6 +12,7 @@ from qdeck.freshness import require_whole_lists, to_list
 from qdeck.job_words import task_counts
 from qdeck.selection import Part, jobs_of, read_parts
 from qdeck.session import Session
+from qdeck.task_ranges import set_apart_in_filter, singly
 from qdeck_daemon.rpc.client import OnProgress
 from qdeck_daemon.rpc.messages import Act, Look, ResizeJob, RestartJobs
 from qdeck_store.actions import ACTIONS
@@ -20,6 +22,7 @@ from qdeck_store.errors import OutcomeUnknown, QdeckError, Refused, UsageError
 from qdeck_store.forms import Field, Kind, parse_values
 from qdeck_store.insight.pipelines import downstream
 from qdeck_store.jobfile.building import RESIZE_FIELDS
+from qdeck_store.ranges import TaskRow, count_tasks
 from qdeck_store.records import Job
 from qdeck_store.spec import Resize, Restart, given
 from qdeck_store.states import Cause, State
@@ -34,8 +37,12 @@ def act(
     """A result for each job, in order. Jobs that have stopped matching `filters` are spared."""
     if any(job.state in ACTIONS[verb].asks_in for job in jobs):
         session.confirm(_question(verb, jobs))
-    request = Act(verb, [job.uid for job in jobs], tuple(filters) if can_stop_matching(filters) else ())
-    return session.client.call(request, progress=progress)
+    return session.client.call(_request(verb, jobs, filters), progress=progress)
+
+
+def _request(verb: str, jobs: Sequence[Job], filters: Sequence[str]) -> Act:
+    ranges = {job.uid: TaskRow(job.id, job.task_id, job.task_count) for job in jobs if job.task_count}
+    return Act(verb, [job.uid for job in jobs], tuple(filters) if can_stop_matching(filters) else (), ranges)
 
 
 def act_on_matches(
@@ -48,6 +55,7 @@ def act_on_matches(
         raise UsageError("The filter is empty; `state:live` matches every job.")
     clusters, action = to_list(session, cluster), ACTIONS[verb]
     require_whole_lists(session, cluster)
+    set_apart_in_filter(session, job_filter)
     rows = search_jobs(session.reader, f"state:{','.join(action.states)} {job_filter}", cluster=cluster, unfold=False)
     users = {name: each.profile.user for name, each in clusters.items() if not each.read_only}
     own = [row.uid for row in rows if row.cluster in users and (row.tag or users[row.cluster] in (None, row.user))]
@@ -55,8 +63,7 @@ def act_on_matches(
     if not jobs:
         raise Refused(f"The filter matches no job of yours that is in a state to {verb}.")
     session.confirm(_question(verb, jobs))
-    filters = (job_filter,) if can_stop_matching([job_filter]) else ()
-    return session.client.call(Act(verb, [job.uid for job in jobs], filters), progress=progress)
+    return session.client.call(_request(verb, jobs, [job_filter]), progress=progress)
 
 
 def restart(
@@ -67,6 +74,7 @@ def restart(
         how = replace(how, cause=Field("cause", Kind.CHOICE, choices=tuple(Cause)).parse(how.cause.replace("_", "-")))
     if any(not text.strip() for text in how.filters):
         raise UsageError("The filter is empty.")
+    set_apart_in_filter(session, " ".join(how.filters))
     stopped = [] if how.failed_only or how.cause else list(jobs)
     if how.filters and stopped:
         stopped = matching(session.reader, [job.uid for job in jobs], how.filters)
@@ -79,7 +87,12 @@ def restart(
 
 
 def _restart(session: Session, jobs: Sequence[Job], how: Restart, progress: OnProgress | None) -> list[ActionResult]:
-    return session.client.call(RestartJobs([job.uid for job in jobs], how, dict(os.environ)), progress=progress)
+    rows = [singly(session, job) for job in jobs]
+    uids = [row.uid for own in rows for row in own]
+    results = session.client.call(RestartJobs(uids, how, dict(os.environ)), progress=progress)
+    # The tasks of a range go together, and the last one's result has any notes.
+    ends = accumulate(map(len, rows))
+    return [*(results[end - 1] for end in ends), *results[len(uids) :]]
 
 
 def parse_sizes(written: Mapping[str, object]) -> Resize:
@@ -175,4 +188,4 @@ def _question(verb: str, jobs: Sequence[Job]) -> str:
     if len(jobs) > _MOST_NAMED:
         named.append(f"and {len(jobs) - _MOST_NAMED:,} more")
     listing = "".join(f"  {line}\n" for line in named)
-    return f"{listing}{verb.capitalize()} these {len(jobs):,} jobs?"
+    return f"{listing}{verb.capitalize()} these {count_tasks(jobs):,} jobs?"

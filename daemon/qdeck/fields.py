@@ -125,7 +125,7 @@ def job_fields(job: records.Job, clusters: Clusters) -> JobFields:
         reservation=job.reservation,
         exit_code=job.exit_code,
         signal=job.signal,
-        tasks=job.tasks,
+        tasks=job.tasks or ({str(job.state): job.task_count} if job.task_count else job.tasks),
         task_id=job.task_label,
         params=job.params or None,
         hosts=job.hosts,

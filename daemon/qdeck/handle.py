@@ -36,7 +36,9 @@ from qdeck_daemon.rpc.client import OnProgress
 from qdeck_store import records
 from qdeck_store.answers import ActionResult, FileChange
 from qdeck_store.config.paths import Paths
+from qdeck_store.db.ranges import current_rows
 from qdeck_store.errors import OutcomeUnknown, UsageError
+from qdeck_store.ranges import each_task
 from qdeck_store.spec import Restart
 
 
@@ -135,7 +137,10 @@ class Job(JobFields, frozen=True, kw_only=True):
     def task_jobs(self) -> "list[Job]":
         """An array's tasks, in order."""
         with self._opened() as (session, job):
-            return handles(session, session.reader.tasks(job.uid))
+            return handles(
+                session,
+                each_task(current_rows(session.reader, job) if job.task_count else session.reader.tasks(job.uid)),
+            )
 
     def wait(self, timeout: Duration | None = None) -> "Job":
         """The job once it has ended, whatever its outcome. Raises WaitTimeout."""

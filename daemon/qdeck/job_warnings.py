@@ -15,7 +15,7 @@ def with_warnings(session: Session, jobs: Sequence[Job]) -> list[Job]:
     errors = update_records(session, jobs)
     current = []
     for job in jobs:
-        stored = session.reader.job(job.uid) or job
+        stored = job if job.task_count else session.reader.job(job.uid) or job
         # A record can also settle the exit code.
         updated = stored if stored.state is job.state else replace(job, record=stored.record)
         current.append(with_read_error(updated, errors.get(job.uid)))

@@ -17,11 +17,14 @@ def state_note(job: Job) -> str | None:
     if job.tasks and job.has_many_tasks:
         # An array that may have unseen tasks is in a state of its own, and says why.
         return task_counts(job) if job.state in job.tasks else f"{task_counts(job)}. {job.reason}"
+    if job.task_count:
+        return f"{job.task_count:,} tasks. {job.reason or ''}".rstrip(" ")
     return failure_sentence(job) if job.state is State.FAILED else job.reason
 
 
 def task_counts(job: Job) -> str | None:
-    return ", ".join(f"{count:,} {state}" for state, count in job.tasks.items()) if job.tasks else None
+    counts = job.tasks or ({job.state: job.task_count} if job.task_count else {})
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items()) or None
 
 
 def as_typed(sizes: "Resize") -> dict[str, str]:

@@ -13,6 +13,7 @@ from qdeck.billing import Bill
 from qdeck.fields import Clusters, NodeFields, PoolFields, ScratchFields
 from qdeck.freshness import freshened, to_list
 from qdeck.session import Session
+from qdeck.task_ranges import set_apart_in_filter
 from qdeck_store.config.loading import load_config
 from qdeck_store.config.paths import Paths
 from qdeck_store.db.filters import meant_by
@@ -54,6 +55,8 @@ def jobs(
     clusters = to_list(session, cluster)
     if user is None and account is None:
         _note_unanswered_submits(session, clusters)
+        if job_filter.strip():
+            set_apart_in_filter(session, job_filter)
         return JobList(_select(session.reader, cluster, job_filter, wanted, tasks=tasks), clusters)
     from qdeck.colleagues import jobs_of
 

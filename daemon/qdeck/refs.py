@@ -9,10 +9,13 @@ from msgspec.structs import replace
 from qdeck.freshness import freshened, is_stale, polled, require_whole_lists
 from qdeck.job_warnings import with_warnings
 from qdeck.session import Session
+from qdeck.task_ranges import set_apart, set_apart_refs
 from qdeck_store.db.parts import tasks_with_ids
+from qdeck_store.db.ranges import as_one, ids_among
 from qdeck_store.db.watching import is_unconfirmed, unconfirmed_in
 from qdeck_store.errors import OutcomeUnknown, QdeckError, Unreachable, UsageError
-from qdeck_store.jobfile.task_ranges import parse_tasks
+from qdeck_store.jobfile.task_ranges import parse_runs, tidied
+from qdeck_store.ranges import IdSet, Tasks, count_tasks, first_task, tasks_in
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import listed
@@ -27,14 +30,17 @@ def find_job(session: Session, ref: str) -> Job:
     """Has the cluster searched for a job that the store lacks, as it may have been submitted by other means."""
     if tasks := tasks_in_range(session, ref):
         if len(tasks) > 1:
-            raise UsageError(f"{ref} names {len(tasks):,} tasks, and this takes one, such as {tasks[0].ref}.")
+            example = first_task(tasks[0]).ref
+            raise UsageError(f"{ref} names {count_tasks(tasks):,} tasks, and this takes one, such as {example}.")
         return tasks[0]
+    set_apart_refs(session, [ref])
     if job := session.reader.find(ref) or by_nickname(session, ref):
         return job
     from qdeck_daemon.rpc.messages import FindJob
 
     cluster, colon, job_id = ref.strip().partition(":")
     errors = session.client.call(FindJob(cluster, job_id) if colon else FindJob(None, ref.strip()))
+    set_apart_refs(session, [ref])
     if job := session.reader.find(ref):
         return job
     for name, error in errors.items():
@@ -54,8 +60,13 @@ def tasks_in_range(session: Session, ref: str) -> list[Job]:
     array = find_job(session, match["array"])
     if not array.tasks:
         raise UsageError(f"{array.ref} is not an array, so it has no range of tasks.")
-    numbers = parse_tasks(match["bare"] or match["bracketed"])
-    ids = [f"{array.id}{separator}{number}" for number in numbers for separator in match["separator"] or "_./"]
+    runs = tidied(parse_runs(match["bare"] or match["bracketed"]))
+    ids = []
+    for prefix in (array.id + separator for separator in match["separator"] or "_./"):
+        named = [Tasks(prefix, run).id for run in runs]
+        set_apart(session, array.cluster, named)
+        ids += ids_among(session.reader, array, prefix, IdSet(named))
+    ids.sort(key=lambda job_id: tasks.numbers[0] if (tasks := tasks_in(job_id)) else 0)
     if not (tasks := tasks_with_ids(session.reader, array.cluster, ids, array.uid)):
         raise UsageError(f"{array.ref} has no task among {match['bare'] or match['bracketed']}.")
     return tasks
@@ -89,6 +100,8 @@ def find_jobs(session: Session, refs: Iterable[str]) -> list[Job]:
 
 def as_stored(session: Session, job: Job) -> Job:
     """As its latest attempt, unless an earlier one was asked for."""
+    if job.task_count:
+        return as_one(session.reader, job)
     stored = session.reader.job(job.uid) or job
     return stored if job.replaced_by else session.reader.latest_attempt(stored)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from qdeck_store.db.job_filters import can_stop_matching, matching, one_of_each_kind
 from qdeck_store.db.reader import Reader
+from qdeck_store.ranges import count_tasks
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -27,12 +28,18 @@ class Part(NamedTuple):
 
     @property
     def is_every_task(self) -> bool:
-        return self.is_whole or (bool(self.row.tasks) and len(self.jobs) == sum((self.row.tasks or {}).values()))
+        return self.is_whole or (
+            bool(self.row.tasks) and count_tasks(self.jobs) == sum((self.row.tasks or {}).values())
+        )
 
     @property
     def is_every_failed_task(self) -> bool:
         failed = (self.row.tasks or {}).get(State.FAILED)
-        return not self.is_whole and len(self.jobs) == failed and all(job.state is State.FAILED for job in self.jobs)
+        return (
+            not self.is_whole
+            and count_tasks(self.jobs) == failed
+            and all(job.state is State.FAILED for job in self.jobs)
+        )
 
 
 def read_parts(reader: Reader, selection: Selection) -> list[Part]:

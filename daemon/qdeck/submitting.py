@@ -10,6 +10,7 @@ from qdeck.asking import ask_each
 from qdeck.freshness import to_list
 from qdeck.refs import by_nickname, find_job
 from qdeck.session import Session
+from qdeck.task_ranges import set_apart_refs
 from qdeck_daemon.rpc.client import OnProgress
 from qdeck_daemon.rpc.messages import Place, Preview, Submit
 from qdeck_store.answers import Fit, Placement
@@ -120,6 +121,7 @@ def _with_lasting_refs(session: Session, spec: JobSpec) -> JobSpec:
         job = None if session.reader.find(ref) else by_nickname(session, ref)
         return job.ref if job else ref
 
+    set_apart_refs(session, (*spec.after, spec.workdir or ""))
     cluster, colon, _ = (workdir := spec.workdir or "").partition(":")
     if colon and cluster in session.clusters():
         spec = replace(spec, workdir=lasting(workdir))

@@ -6,18 +6,19 @@ Such a row has evenly spaced tasks. Its id is `7_[5-900]` or `7.[1-99:2]`, where
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from qdeck_store.jobfile.task_ranges import format_run, overlap, parse_runs, without
 from qdeck_store.records import Job
+from qdeck_store.states import State
 
 # A scheduler's list of up to this many tasks gives each a row of its own.
 MOST_LISTED_SINGLY = 2000
 
-_TASK_ID = re.compile(r"(.+[_.])(?:(0|[1-9]\d{0,9})|\[(\d{1,10})-(\d{1,10})(?::([1-9]\d{0,9}))?\])", re.ASCII)
+_TASK_ID = re.compile(r"(.+[_./])(?:(0|[1-9]\d{0,9})|\[(\d{1,10})-(\d{1,10})(?::([1-9]\d{0,9}))?\])", re.ASCII)
 _PLACE = re.compile(r"\[(\*+)\]")
 
 
@@ -81,7 +82,7 @@ def labelled(runs: Iterable[range], labels: Sequence[range], first: int) -> tupl
 
 def labels_of(job: Job) -> range:
     """The task ids in a range's row."""
-    return parse_runs(job.task_id or "")[0]
+    return parse_runs(job.task_id)[0] if job.task_id else numbers_of(job)
 
 
 def numbers_of(job: Job) -> range:
@@ -128,12 +129,20 @@ def count_tasks(jobs: Iterable[Job]) -> int:
     return sum(job.task_count or 1 for job in jobs)
 
 
+def count_by_state(jobs: Iterable[Job]) -> dict[str, int]:
+    """As an array's `tasks` has them."""
+    counts: Counter[State] = Counter()
+    for job in jobs:
+        counts[job.state] += job.task_count or 1
+    return {str(state): counts[state] for state in State if state in counts}
+
+
 class IdSet:
     """Ids of jobs, tasks and ranges, which can be asked what they have in common with another."""
 
     def __init__(self, ids: Iterable[str]) -> None:
         self._ids = set(ids)
-        self.has_ranges = any(each.endswith("]") for each in self._ids)
+        self._has_ranges = any(each.endswith("]") for each in self._ids)
         # By prefix: the runs in order, their starts, and the highest number so far. Made when first needed.
         self._sorted: dict[str, tuple[list[range], list[int], list[int]]] | None = None
 
@@ -141,24 +150,32 @@ class IdSet:
         """The numbers of those of its tasks that are among these."""
         if (tasks := tasks_in(job_id)) is None:
             return []
+        return [numbers for run in self._near(tasks) if (numbers := overlap(run, tasks.numbers))][::-1]
+
+    def _near(self, tasks: Tasks) -> Iterator[range]:
+        """The runs that may have some of these tasks, from the last to the first."""
         runs, starts, reach = self._by_prefix().get(tasks.prefix, ([], [], []))
-        found = []
         at = bisect_right(starts, tasks.numbers[-1]) - 1
         while at >= 0 and reach[at] >= tasks.numbers[0]:
-            if numbers := overlap(runs[at], tasks.numbers):
-                found.append(numbers)
+            yield runs[at]
             at -= 1
-        return found[::-1]
 
     def meets(self, job_id: str) -> bool:
         """Whether it, or some task of it, is among these."""
-        return job_id in self._ids or (self._may_share(job_id) and bool(self.shared(job_id)))
+        if job_id in self._ids:
+            return True
+        if job_id.endswith("]"):
+            return bool(self.shared(job_id))
+        task = tasks_in(job_id) if self._has_ranges else None
+        return task is not None and any(task.numbers[0] in run for run in self._near(task))
 
     def covers(self, job_id: str) -> bool:
         """Whether all of it is."""
         if job_id in self._ids:
             return True
-        tasks = tasks_in(job_id) if self._may_share(job_id) else None
+        if not job_id.endswith("]"):
+            return self.meets(job_id)
+        tasks = tasks_in(job_id)
         return tasks is not None and not without(tasks.numbers, self.shared(job_id))
 
     def within(self, jobs: Iterable[Job]) -> Iterator[Job]:
@@ -168,7 +185,7 @@ class IdSet:
                 yield job
             elif job.task_count:
                 yield from (piece(job, numbers) for numbers in self._without_repeats(job))
-            elif job.parent_id and self.meets(job.id):
+            elif job.parent_id and (self.meets(job.id) or (job.is_unread and job.id[:-1] in self._by_prefix())):
                 yield job
 
     def outside(self, jobs: Iterable[Job]) -> Iterator[Job]:
@@ -196,9 +213,6 @@ class IdSet:
             last = [*(rest for each in last for rest in without(each, [run])), *both, *without(run, both)]
         return done + last
 
-    def _may_share(self, job_id: str) -> bool:
-        return self.has_ranges or job_id.endswith("]")
-
     def _by_prefix(self) -> dict[str, tuple[list[range], list[int], list[int]]]:
         if self._sorted is None:
             grouped = defaultdict(list)
@@ -209,6 +223,22 @@ class IdSet:
                 runs.sort(key=lambda run: (run[0], run[-1], run.step))
                 self._sorted[prefix] = runs, [run[0] for run in runs], list(accumulate((run[-1] for run in runs), max))
         return self._sorted
+
+
+class JobsById:
+    """Finds a job by its id, or the piece of a range that has that id."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self.rows = {job.id: job for job in jobs}
+        self._ranges = [(tasks, job) for job in self.rows.values() if job.task_count and (tasks := tasks_in(job.id))]
+
+    def get(self, job_id: str) -> Job | None:
+        if job_id in self.rows or not (self._ranges and (task := tasks_in(job_id))):
+            return self.rows.get(job_id)
+        for tasks, job in self._ranges:
+            if tasks.prefix == task.prefix and overlap(tasks.numbers, task.numbers) == task.numbers:
+                return piece(job, task.numbers)
+        return None
 
 
 def laid_over(below: Iterable[Job], above: Sequence[Job]) -> list[Job]:

@@ -19,6 +19,8 @@ MAX_WARNINGS = 20
 UNLISTED = 0
 # The `task_id` of the task that runs a workflow's others, and whose outcome is the whole's.
 MANAGER = "(manager)"
+# The `task_id` of a row for tasks that the scheduler lists in a way that can't be read.
+UNREAD = "?"
 
 
 class JobRecord(NamedTuple):
@@ -159,6 +161,10 @@ class Job(_PositionalFields, frozen=True, kw_only=True, gc=False):
     @property
     def is_manager(self) -> bool:
         return self.task_id == MANAGER
+
+    @property
+    def is_unread(self) -> bool:
+        return self.task_id == UNREAD and self.id.endswith(UNREAD)
 
     @property
     def is_pack(self) -> bool:

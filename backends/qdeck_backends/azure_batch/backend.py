@@ -44,6 +44,7 @@ from qdeck_backends.interface import Backend, Capacity, Context, JobMarks, Plan,
 from qdeck_backends.transfer.storage import Storage
 from qdeck_backends.transport.base import Ask, ByteStream, Report, Terminal, Window
 from qdeck_store.answers import Check, Explanation, LogChunk, Usage
+from qdeck_store.bad_records import is_unreadable
 from qdeck_store.errors import NeedsLogin, NotConnected, OutcomeUnknown, QdeckError, Refused, UsageError
 from qdeck_store.limits import Standing
 from qdeck_store.profile import Ability, Operation, Profile
@@ -147,6 +148,7 @@ class AzureBatchBackend(Backend):
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
         wanted = {job.id for job in jobs}
         found = await self._job_lister.named(await self._account.service(), {job.parent_id or job.id for job in jobs})
+        wanted |= {job.id for job, *_ in found if is_unreadable(job)}
         return [job for records in found for job in records if job.id in wanted or job.parent_id in wanted]
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:

@@ -22,6 +22,8 @@ from qdeck_backends.azure_batch.jobs import (
 )
 from qdeck_backends.azure_batch.service import Declined, Service, together, understood
 from qdeck_backends.azure_batch.wire import Json
+from qdeck_store.bad_records import PARSING_ERRORS, unreadable
+from qdeck_store.errors import BadReply
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -87,15 +89,17 @@ class JobLister:
         if self._listed_at is not None:
             found += await self._completed(service, self._listed_at - OVERLAP)
         # A job that is being deleted shows no tasks, which must not replace the outcomes that were recorded for them.
-        headers = [each for each in _headers(found) if each.state != "deleting" or each.id in self._known]
+        headers, unread = _headers(found)
+        headers = [each for each in headers if each.state != "deleting" or each.id in self._known]
         answers = await self._with_tasks(service, headers, self._waiting_their_turn(headers))
         self._listed_at = min(started, service.now())
         listed = {header.id for header in headers}
         self._known = {name: known for name, known in self._known.items() if name in listed}
-        return answers
+        return answers + unread
 
     async def ended_since(self, service: Service, since: float) -> list[list[Job]]:
-        return await self._with_tasks(service, _headers(await self._completed(service, since)))
+        headers, unread = _headers(await self._completed(service, since))
+        return await self._with_tasks(service, headers) + unread
 
     async def header(self, service: Service, name: str) -> JobHeader | None:
         found = await service.find(wire.path("jobs", name), select=JOB_FIELDS)
@@ -104,12 +108,16 @@ class JobLister:
 
     async def named(self, service: Service, names: Iterable[str]) -> list[list[Job]]:
         """These jobs, live or not, leaving out deleted ones."""
-        headers = await together(self.header(service, name) for name in names)
-        return await self._with_tasks(service, [header for header in headers if header])
+        found = await together(service.find(wire.path("jobs", name), select=JOB_FIELDS) for name in names)
+        headers, unread = _headers([job for job in found if job])
+        return await self._with_tasks(service, headers) + unread
 
     async def running_on(self, service: Service, pool: str) -> list[Job]:
         """The tasks that run on a pool at this moment."""
-        headers = [each for each in _headers(await self._live(service)) if (each.pool or "").lower() == pool.lower()]
+        headers, unread = _headers(await self._live(service))
+        for (job,) in unread:
+            raise BadReply(f"There is no telling where the job {job.id} runs. {job.reason}")
+        headers = [each for each in headers if (each.pool or "").lower() == pool.lower()]
         tasks = [task for records in await self._with_tasks(service, headers) for task in records[1:]]
         return [task for task in tasks if task.native_state in ("running", "preparing")]
 
@@ -173,7 +181,7 @@ class JobLister:
         tasks = (known.tasks if "filter" in query else {}) | {task["id"]: task for task in listed}
         before = known.tasks if header == known.header else {}
         known.records = {
-            name: known.records[name] if before.get(name) == task else task_record(header, task)
+            name: known.records[name] if before.get(name) == task else _task_or_its_name(header, task)
             for name, task in tasks.items()
             if not (is_own and name.startswith(OWN_TASK))
         }
@@ -183,7 +191,23 @@ class JobLister:
             known.whole_at = started
 
 
-def _headers(found: list[Json]) -> list[JobHeader]:
-    """A job that ended between two requests is in both replies, and the later one counts."""
+def _headers(found: list[Json]) -> tuple[list[JobHeader], list[list[Job]]]:
+    """Also gives an answer for each job that can't be read."""
+    headers, unread = [], []
     with understood():
-        return list({job["id"]: JobHeader.of(job) for job in found if SHELL_HOLD not in wire.metadata(job)}.values())
+        # A job that ended between two requests is in both replies, and the later one counts.
+        by_id = {job["id"]: job for job in found}
+    for name, job in by_id.items():
+        try:
+            headers += [] if SHELL_HOLD in wire.metadata(job) else [JobHeader.of(job)]
+        except PARSING_ERRORS as error:
+            unread.append([unreadable(name, repr(error))])
+    return headers, unread
+
+
+def _task_or_its_name(header: JobHeader, task: Json) -> Job:
+    try:
+        return task_record(header, task)
+    except PARSING_ERRORS as error:
+        named = task_record(header, {"id": task["id"], "state": ""})
+        return unreadable(named.id, repr(error), named.parent_id, named.task_id)._replace(instance=named.instance)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from qdeck_backends.gridengine import outcomes
 from qdeck_backends.gridengine.commands import query
-from qdeck_backends.gridengine.ids import as_task, split_id
+from qdeck_backends.gridengine.ids import as_tasks, split_id
 from qdeck_backends.gridengine.jobs import ArrayShape
 from qdeck_backends.gridengine.outcomes import SKEW
 from qdeck_backends.gridengine.runs import RecordedRun, parse_runs
@@ -23,7 +23,7 @@ from qdeck_backends.gridengine.site import Site
 from qdeck_backends.transport.base import Command, CommandFailed, Transport
 from qdeck_backends.transport.sh_files import sh_argv, sh_file
 from qdeck_store.errors import BadReply, NoAccounting
-from qdeck_store.jobfile.task_ranges import MAX_TASKS
+from qdeck_store.ranges import IdSet, JobsById
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.units import MIB
@@ -64,7 +64,7 @@ async def read(transport: Transport, request: Command, since: float, timeout: fl
             async for chunk in chunks:
                 opening += chunk[: 64 - len(opening)]
                 whole, separator, rest = (pending + chunk).rpartition(b"\n====")
-                runs += parse_runs(whole)
+                runs += parse_runs(whole, has_more=True)
                 pending = separator + rest
                 if len(pending) > MIB:
                     raise BadReply("The reply of qacct was not recognised.")
@@ -96,7 +96,7 @@ class Accounting:
         return [job for job in jobs if (job.ended_at or 0) >= int(since)]
 
     async def runs_of(self, jobs: Sequence[Job], *, masters_only: bool) -> dict[str, list[RecordedRun]]:
-        """The records of each of these jobs, tasks and arrays, by its id."""
+        """The records of each of these jobs, tasks and arrays, by its id. A range's are under its tasks' ids."""
         runs, _ = await self._search(jobs, masters_only=masters_only)
         return runs
 
@@ -108,17 +108,18 @@ class Accounting:
         """The arrays' finished tasks; and as `ended`, those that an array which is over must have had besides."""
         runs, reply = await self._search(arrays, masters_only=True)
         now = self._transport.clock.now()
-        tasks, unrecorded = [], []
+        tasks: list[Job] = []
+        unrecorded: list[Job] = []
         for array in arrays:
             own = runs[array.id]
             # Once the array is over, no further record is on its way.
             ended = outcomes.finished(own, self._site, math.inf if array.left_at else now)
             tasks += [task for task in ended if task.parent_id]
             if array.left_at and own:
-                known = {split_id(task.id)[1] for task in ended}
+                known = IdSet(task.id for task in ended)
                 model = Job(array.id, State.ENDED, name=array.name, user=array.user, reason=_UNRECORDED)
                 numbers = _task_numbers(own, shapes.get(array.id), reply)
-                unrecorded += [as_task(model, number) for number in numbers if number not in known]
+                unrecorded += known.outside(as_tasks(model, [numbers] if numbers else []))
         return tasks, unrecorded
 
     async def _search(self, jobs: Sequence[Job], *, masters_only: bool) -> tuple[dict[str, list[RecordedRun]], Reply]:
@@ -128,7 +129,7 @@ class Accounting:
         reply = Reply([])
         if not jobs:
             return runs, reply
-        numbers = {split_id(job.id)[0] for job in jobs}
+        numbers, asked = {split_id(job.id)[0] for job in jobs}, JobsById(jobs)
         since = min((job.started_at or job.submitted_at or 0 for job in jobs), default=0) - SKEW
         for _ in range(_MOST_READINGS):
             reply = await self._read(numbers, max(0, since), masters_only=masters_only)
@@ -136,7 +137,8 @@ class Accounting:
             for run in reply.runs:
                 for job_id in {run.id, split_id(run.id)[0]}:
                     recorded[job_id].append(run)
-            runs = {job.id: outcomes.runs_of(job, recorded[job.id]) for job in jobs}
+            found = filter(None, map(asked.get, {*asked.rows, *recorded}))
+            runs = {job.id: outcomes.runs_of(job, recorded[job.id]) for job in found}
             born = min((run.submitted_at or math.inf for each in runs.values() for run in each), default=math.inf)
             if reply.is_whole_file or born - SKEW >= min(since, reply.reach or since):
                 break
@@ -150,17 +152,17 @@ class Accounting:
         return await read(self._transport, request, since, self._timeout)
 
 
-def _task_numbers(runs: Sequence[RecordedRun], shape: ArrayShape | None, reply: Reply) -> Sequence[int]:
+def _task_numbers(runs: Sequence[RecordedRun], shape: ArrayShape | None, reply: Reply) -> range:
     """An array is one evenly spaced range. Where the queue never told which, take the least that fits its records."""
     recorded = sorted({task for run in runs if (task := split_id(run.id)[1])})
     born = min(run.submitted_at or 0 for run in runs)
     if shape and (shape.submitted_at or born) >= born - SKEW and all(task in shape.numbers for task in recorded):
-        return shape.numbers[:MAX_TASKS]
+        return shape.numbers
     if not recorded:
-        return ()
+        return range(0)
     step = math.gcd(*(later - earlier for earlier, later in pairwise(recorded))) or 1
     first = recorded[0]
     if reply.reach and reply.reach > born + SKEW:
         # The file begins after the array did, so its first tasks may be in an older one.
         first = (first - 1) % step + 1
-    return range(first, recorded[-1] + 1, step)[:MAX_TASKS]
+    return range(first, recorded[-1] + 1, step)

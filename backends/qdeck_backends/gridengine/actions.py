@@ -12,7 +12,8 @@ from qdeck_backends.gridengine.ids import split_id
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.interface import Refusals
 from qdeck_backends.transport.base import CommandFailed, Result, Transport, batches
-from qdeck_store.jobfile.task_ranges import format_tasks
+from qdeck_store.jobfile.task_ranges import format_run, tidied
+from qdeck_store.ranges import IdSet, Tasks, tasks_in
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import decode, one_line
@@ -59,26 +60,28 @@ def _why_no_requeue(job: Job, site: Site) -> str | None:
 
 def arguments(ids: Sequence[str]) -> list[str]:
     """Ids, with an array's tasks as ranges."""
-    tasks: dict[str, list[int | None]] = defaultdict(list)
-    for number, task in map(split_id, ids):
-        tasks[number].append(task)
     words = []
-    for number, each in tasks.items():
-        runs = [] if None in each else format_tasks(filter(None, each)).split(",")
-        words += [f"{number}.{run}" for run in runs] or [number]
+    for number, own in _by_number(ids).items():
+        runs = [] if number in own else tidied(tasks.numbers for tasks in map(tasks_in, own) if tasks)
+        words += [f"{number}.{format_run(run)}" for run in runs] or [number]
     return words
+
+
+def _by_number(ids: Sequence[str]) -> dict[str, set[str]]:
+    grouped = defaultdict(set)
+    for job_id in ids:
+        grouped[split_id(job_id)[0]].add(job_id)
+    return grouped
 
 
 def read_reply(program: str, result: Result, ids: Sequence[str]) -> Refusals:
     """The jobs that drew a complaint and no word of success. Raises if the reply speaks of no job at all."""
-    asked: dict[str, dict[int | None, str]] = defaultdict(dict)
-    for job_id in ids:
-        number, task = split_id(job_id)
-        asked[number][task] = job_id
+    asked = _by_number(ids)
+    ranges = [job_id for job_id in ids if job_id.endswith("]")]
     done: set[str] = set()
     refusals: Refusals = {}
     for line in decode(result.stdout + b"\n" + result.stderr).splitlines():
-        meant = _meant(line, asked)
+        meant = _meant(line, asked, ranges)
         if _DONE.search(line):
             done.update(meant)
         else:
@@ -88,14 +91,15 @@ def read_reply(program: str, result: Result, ids: Sequence[str]) -> Refusals:
     return {job_id: words for job_id, words in refusals.items() if job_id not in done}
 
 
-def _meant(line: str, asked: dict[str, dict[int | None, str]]) -> list[str]:
+def _meant(line: str, asked: dict[str, set[str]], ranges: Sequence[str]) -> list[str]:
     match = _SUBJECT.search(_TASKS_FIRST.sub(r"job \2.\1", line))
     if not match or match["job"] not in asked:
         return []
     ids = asked[match["job"]]
     if not match["first"]:
-        return list(ids.values())
+        return list(ids)
     first = int(match["first"])
     tasks = range(first, int(match["last"] or first) + 1, int(match["step"] or 1) or 1)
-    candidates = [None, first] if len(tasks) == 1 else [task for task in ids if task is None or task in tasks]
-    return [ids[task] for task in candidates if task in ids]
+    named = Tasks(f"{match['job']}.", tasks or range(first, first + 1)).id
+    shared = filter(IdSet([named]).meets, ranges if len(tasks) == 1 else ids)
+    return [job_id for job_id in (match["job"], named, *shared) if job_id in ids]

@@ -50,6 +50,7 @@ from qdeck_store.answers import Check, Explanation, Forecast, Rank, Usage
 from qdeck_store.errors import NoAccounting, QdeckError, Refused, Unreachable
 from qdeck_store.limits import Demand, Standing
 from qdeck_store.profile import Ability, Operation, Profile
+from qdeck_store.ranges import IdSet, JobsById, each_task, laid_over
 from qdeck_store.records import Job, Node, Scratch
 from qdeck_store.spec import ENVIRONMENT_KEYS, JobSpec, Resize, ShellSpec
 from qdeck_store.states import NodeState, State
@@ -160,7 +161,7 @@ class GridEngineBackend(BatchBackend):
         users = ",".join(sorted({job.user or await self.listed_user() or "*" for job in jobs}))
         numbers = {split_id(each)[0] for each in ids}
         records = await self.lister.some(users, lambda record: number_of(record) in numbers)
-        return [job for record in records for job in self.parse_record(record) if job.id in ids or job.parent_id in ids]
+        return list(IdSet(ids).within(job for record in records for job in self.parse_record(record)))
 
     async def look_closely(self, jobs: Sequence[Job]) -> list[Job]:
         """An array that turns out to be another job is reported whole, whichever tasks were asked for."""
@@ -178,16 +179,14 @@ class GridEngineBackend(BatchBackend):
             if facts.submitted_at and by_number[number][0].parent_id and is_later(facts.submitted_at, wholes[number])
         ]
         others = await redating.other_arrays(redated, self._records_of, self.transport.clock, self.accounting_delay)
-        ids = {job.id for job in jobs}
         found = []
         for number, listed in by_number.items():
             for job in listed:
                 if facts := queued.get(number):
                     is_first_run = number in others if job.parent_id else job.restarts == 0
                     job = job._replace(submitted_at=facts.submitted_at, restarts=0 if is_first_run else None)
-                if job.id in ids or number in ids or number in others:
-                    found.append(job)
-        return found
+                found.append(job)
+        return list(IdSet([*(job.id for job in jobs), *others]).within(found))
 
     async def _records_of(self, numbers: Collection[str], since: float) -> list[RecordedRun]:
         try:
@@ -198,6 +197,7 @@ class GridEngineBackend(BatchBackend):
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
         runs = await (await self._accounting()).runs_of(jobs, masters_only=True)
         now = self.transport.clock.now()
+        jobs = list(filter(None, map(JobsById(jobs).get, runs)))
         found = filter(None, (outcomes.outcome(job, runs[job.id], self.site, now) for job in jobs))
         tags = {job.id: job.tag for job in jobs}
         ended = (job if tags.get(job.id) else self._plain_jobs.with_paths(job) for job in found)
@@ -217,8 +217,8 @@ class GridEngineBackend(BatchBackend):
         tasks, unrecorded = await (await self._accounting()).tasks_of(arrays, self.lister.arrays)
         if unrecorded:
             doubted = {task.parent_id for task in unrecorded}
-            queued = {task.id for task in await self.look([array for array in arrays if array.id in doubted])}
-            tasks += [task for task in unrecorded if task.id not in queued]
+            queued = await self.look([array for array in arrays if array.id in doubted])
+            tasks += IdSet(task.id for task in queued).outside(unrecorded)
         return await self.private_folders.restore([self._plain_jobs.with_paths(task) for task in tasks])
 
     async def capacity(self) -> Capacity:
@@ -305,12 +305,11 @@ class GridEngineBackend(BatchBackend):
         records = await self.lister.some(account.user, lambda record: label in record)
         queued = {job.id: job for record in records for job in self.parse_record(record)}
         sent = planned.jobs(await self.private_folders.recorded_reply(tag), account.home)
-        gone = [job._replace(state=State.UNKNOWN, submitted_at=since) for job in sent if job.id not in queued]
+        gone = [job._replace(state=State.UNKNOWN, submitted_at=since) for job in IdSet(queued).outside(sent)]
         if gone and self.site.keeps_accounting:
             # `since` is by another machine's clock.
             ended = await self.outcomes([job._replace(submitted_at=since - 3600) for job in gone])
-            known = {job.id: job._replace(tag=tag, submitted_at=since) for job in ended}
-            gone = [known.get(job.id, job) for job in gone]
+            gone = laid_over(gone, [job._replace(tag=tag, submitted_at=since) for job in ended])
         return [planned.with_paths(job, account.home) for job in (*queued.values(), *gone)]
 
     def build_actions(self, words: Sequence[str], jobs: Sequence[Job]) -> list[Action]:
@@ -428,7 +427,7 @@ class GridEngineBackend(BatchBackend):
         return Accounting(self.transport, self.site, await self.listed_user(), self.config.timeout)
 
     async def _parked(self, records: Sequence[bytes]) -> set[bytes]:
-        stuck = {record: parse_record(record, self.site) for record in records}
+        stuck = {record: list(each_task(parse_record(record, self.site))) for record in records}
         ids = await self._parking.find_parked([job for jobs in stuck.values() for job in jobs])
         return {record for record, jobs in stuck.items() if all(job.id in ids for job in jobs)}
 

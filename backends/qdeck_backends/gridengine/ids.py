@@ -11,7 +11,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from qdeck_store.errors import BadReply, UsageError
-from qdeck_store.jobfile.task_ranges import format_tasks, parse_runs, parse_tasks
+from qdeck_store.jobfile.task_ranges import format_tasks, parse_runs, tidied
+from qdeck_store.ranges import labelled, numbers_of, task_rows
 from qdeck_store.records import Job
 
 MAX_INDEX_TEXT = 20_000
@@ -59,9 +60,9 @@ def read_labels(names: Iterable[str]) -> tuple[str | None, str | None]:
     return tag, text.translate(_DECODE) or None
 
 
-def task_numbers(text: str) -> list[int]:
+def task_numbers(text: str) -> list[range]:
     try:
-        return parse_tasks(text)
+        return tidied(parse_runs(text))
     except UsageError as error:
         raise BadReply(f"Grid Engine listed tasks that can't be read: {error}") from None
 
@@ -84,13 +85,21 @@ def index_of(number: int, indexes: str | None) -> int:
     return number
 
 
-def as_task(job: Job, number: int, indexes: str | None = None) -> Job:
-    return job._replace(id=f"{job.id}.{number}", parent_id=job.id, task_id=str(index_of(number, indexes)))
+def as_tasks(job: Job, numbers: Sequence[range], indexes: str | None = None) -> list[Job]:
+    rows = task_rows(f"{job.id}.", *labelled(numbers, _runs(indexes) if indexes else (), 1))
+    return [job._replace(parent_id=job.id, id=row.id, task_id=row.task_id, task_count=row.task_count) for row in rows]
+
+
+def with_indexes(task: Job, indexes: str) -> list[Job]:
+    """A task, or a range, that is known only by Grid Engine's numbers."""
+    if task.task_count:
+        return as_tasks(task._replace(id=task.parent_id), [numbers_of(task)], indexes)
+    return [task._replace(task_id=str(index_of(int(task.task_id or 0), indexes)))]
 
 
 def split_id(job_id: str) -> tuple[str, int | None]:
-    """The job's number, and the task's if it is one."""
-    match = re.fullmatch(r"(\d{1,19})(?:\.(\d{1,10}))?", job_id, re.ASCII)
+    """The job's number, and the task's if it is one. For a range, that is its first task's."""
+    match = re.fullmatch(r"(\d{1,19})(?:\.(\d{1,10})|\.\[(\d{1,10})-[\d:]+\])?", job_id, re.ASCII)
     if not match:
         raise UsageError(f"{job_id!r} is not the id of a Grid Engine job.")
-    return match[1], int(match[2]) if match[2] else None
+    return match[1], int(task) if (task := match[2] or match[3]) else None

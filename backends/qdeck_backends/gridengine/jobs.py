@@ -16,11 +16,12 @@ from cachetools import FIFOCache
 from qdeck_backends.gridengine import details, resources, values
 from qdeck_backends.gridengine.commands import query
 from qdeck_backends.gridengine.explain import error_words
-from qdeck_backends.gridengine.ids import as_task, read_labels, task_numbers
+from qdeck_backends.gridengine.ids import as_tasks, read_labels, task_numbers
 from qdeck_backends.gridengine.plain_jobs import Note, PlainJobs
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.gridengine.xmltext import parse, refuse_declarations, unescape
 from qdeck_backends.transport.base import Transport
+from qdeck_store.bad_records import PARSING_ERRORS, as_unread_tasks, unreadable
 from qdeck_store.errors import BadReply, QdeckError
 from qdeck_store.records import Job
 from qdeck_store.runs import Interruption, Run
@@ -64,8 +65,9 @@ MAX_PLAIN_JOBS_AT_ONCE = 100
 REMEMBERED_ARRAYS = 10_000
 
 _TAG_LABEL = b">qdeck.tag."
-_NUMBER = re.compile(rb"<JB_job_number>(\d+)<")
+_NUMBER = re.compile(rb"<JB_job_number>(\d{1,19})<")
 _TASKS = re.compile(rb"<tasks>([^<]*)<")
+_AWAITED = re.compile(rb"<predecessor_jobs_req>([^<]*)<")
 _IN_ERROR = re.compile(rb"<state>\w*E")
 _HAS_PREDECESSOR = re.compile(rb"<predecessor_jobs_req>\d+<")
 _ON_HOLD = re.compile(rb"<state>hR?qw?<")
@@ -128,7 +130,23 @@ async def cut(chunks: AsyncIterable[bytes]) -> AsyncGenerator[list[bytes], None]
 
 
 def parse_record(record: bytes, site: Site) -> list[Job]:
-    """The job in a row, or each of its tasks."""
+    """The job in a row, or its tasks."""
+    try:
+        return _parse(record, site)
+    except PARSING_ERRORS as error:
+        if not (number := number_of(record)):
+            raise BadReply(str(error)) from None
+        job, tasks = unreadable(number, error), _TASKS.search(record)
+        with suppress(BadReply):
+            return as_tasks(job, task_numbers(decode(tasks[1])), _indexes_in(record)) if tasks else [job]
+        return [as_unread_tasks(job)]
+
+
+def _indexes_in(record: bytes) -> str | None:
+    return read_labels(map(decode, _AWAITED.findall(record)))[1]
+
+
+def _parse(record: bytes, site: Site) -> list[Job]:
     fields, requests, lists, pe = _fields(record)
     number, letters = fields.get("JB_job_number", ""), fields.get("state")
     if not (number.isascii() and number.isdigit()) or letters is None:
@@ -169,7 +187,7 @@ def parse_record(record: bytes, site: Site) -> list[Job]:
         earlier_runs=(Run(interruption=Interruption.REQUEUED),) if "R" in letters else None,
     )
     if tasks := fields.get("tasks"):
-        return [as_task(job, task, indexes) for task in task_numbers(tasks)]
+        return as_tasks(job, task_numbers(tasks), indexes)
     return [job]
 
 

@@ -14,6 +14,7 @@ from qdeck_backends.interface import Stream
 from qdeck_backends.transport.base import Command, Transport
 from qdeck_backends.transport.sh_files import sh_argv
 from qdeck_store.errors import Refused
+from qdeck_store.ranges import place_for_number
 from qdeck_store.records import Job
 from qdeck_store.text.safe import decode
 
@@ -42,7 +43,7 @@ class Outputs(NamedTuple):
             return posixpath.join(self.workdir, default_name(job, stream))
         number, task = split_id(job.id)
         names = {"HOME": home, "USER": job.user, "JOB_ID": number, "JOB_NAME": job.name, "HOSTNAME": job.hosts}
-        names["TASK_ID"] = str(task or 0)
+        names["TASK_ID"] = place_for_number() if job.task_count else str(task or 0)
         if not all(names[name] for name in _VARIABLE.findall(written)):
             return None
         path = _VARIABLE.sub(lambda match: names[match[1]] or "", re.sub(r"^~(?=/|$)", "$HOME", written))
@@ -113,7 +114,8 @@ class LogFinder:
 def default_name(job: Job, stream: Stream) -> str:
     """The file's name where the job gives none, or only a folder."""
     letter = "o" if stream == "stdout" else "e"
-    return f"{job.name}.{letter}{job.id}"
+    job_id = f"{job.parent_id}.{place_for_number()}" if job.task_count else job.id
+    return f"{job.name}.{letter}{job_id}"
 
 
 def path_of_directive(value: str | None) -> str | None:

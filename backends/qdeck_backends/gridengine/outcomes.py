@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from qdeck_backends.gridengine import resources, values
 from qdeck_backends.gridengine.ids import split_id
-from qdeck_backends.gridengine.runs import RecordedRun
+from qdeck_backends.gridengine.runs import NO_OUTCOME, RecordedRun
 from qdeck_backends.gridengine.site import Site
 from qdeck_store.answers import Usage
+from qdeck_store.bad_records import as_recorded, unreadable
 from qdeck_store.records import Job
 from qdeck_store.runs import Interruption, Run
 from qdeck_store.states import Cause, State
@@ -86,6 +87,8 @@ def outcome(job: Job, runs: Sequence[RecordedRun], site: Site, now: float) -> Jo
         return None
     runs = _dated_as_listed(job, runs)
     run = runs[-1]
+    if run.failed == NO_OUTCOME:
+        return as_recorded(unreadable(job.id, "qacct gave no outcome.", job.parent_id, job.task_id))
     size = resources.read(run.requests, run.slots, run.pe, site)
     settled = job.left_at is not None and now - job.left_at >= SETTLED
     if run.failed in _REQUEUED or run.failed in _ERROR:

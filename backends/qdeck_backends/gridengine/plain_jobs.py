@@ -57,7 +57,7 @@ class PlainJobs:
         self._notes.pop(number, None)
 
     def with_paths(self, job: Job) -> Job:
-        note = self._notes.get(split_id(job.id)[0]) if self._notes and not job.tag else None
+        note = self._notes.get(job.parent_id or job.id) if self._notes and not job.tag else None
         if note is None or not note.is_about(job):
             return job
         return job._replace(

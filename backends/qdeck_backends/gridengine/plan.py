@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from qdeck_backends.gridengine import directives, script
 from qdeck_backends.gridengine.directives import Directives
-from qdeck_backends.gridengine.ids import Array, as_task, labels, plan_array, task_numbers
+from qdeck_backends.gridengine.ids import Array, as_tasks, labels, plan_array, task_numbers
 from qdeck_backends.gridengine.logs import Outputs, path_of_directive
 from qdeck_backends.gridengine.request import account_options, job_name, request
 from qdeck_backends.gridengine.site import Site
@@ -39,11 +39,11 @@ class PlannedJob(NamedTuple):
             return []
         number, tasks = announced[-1]
         job = self.job._replace(id=number)
-        jobs = [as_task(job, task, self.indexes) for task in task_numbers(tasks)] if tasks else [job]
+        jobs = as_tasks(job, task_numbers(tasks), self.indexes) if tasks else [job]
         return [self.with_paths(each, home) for each in jobs]
 
     def with_paths(self, job: Job, home: str) -> Job:
-        if self.outputs is None:
+        if self.outputs is None or job.is_unread:
             return job
         stdout, stderr = self.outputs.path(job, "stdout", home), self.outputs.path(job, "stderr", home)
         return job._replace(workdir=self.job.workdir, stdout=stdout, stderr=stderr)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from qdeck_backends.gridengine.commands import query
-from qdeck_backends.gridengine.ids import index_of
+from qdeck_backends.gridengine.ids import with_indexes
 from qdeck_backends.gridengine.script import STAND_INS
 from qdeck_backends.jobscript.folders import job_root, storage_on_host
 from qdeck_backends.transfer.remote_files import run_or_refuse
@@ -106,9 +106,9 @@ class PrivateFolders:
         notes = {(row[0], row[1]): row[2] for row in rows if len(row) == 3}
         restored = []
         for job in jobs:
-            if indexes := notes.get(("indexes", job.parent_id or "")):
-                job = job._replace(task_id=str(index_of(int(job.task_id or 0), indexes)))
-            restored.append(_undisguised(job) if ("exit", job.id) in notes else job)
+            job = _undisguised(job) if ("exit", job.id) in notes else job
+            indexes = notes.get(("indexes", job.parent_id or ""))
+            restored += with_indexes(job, indexes) if indexes else [job]
         return restored
 
     async def sweep(self, user: str) -> None:

@@ -1,5 +1,6 @@
 """The records that qacct prints."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ from qdeck_store.errors import BadReply
 from qdeck_store.text.safe import decode
 from qdeck_store.text.units import KIB
 
+# In place of `failed`, where that or the exit status can't be read.
+NO_OUTCOME = -1
+_ID = re.compile(r"\d{1,19}(?:\.\d{1,10})?", re.ASCII)
 _KEPT = frozenset(
     b"qname hostname owner jobname jobnumber taskid qsub_time start_time end_time granted_pe slots failed exit_status "
     b"ru_wallclock ru_maxrss cpu maxvmem maxrss category deleted_by pe_taskid project account arid".split()
@@ -41,9 +45,13 @@ class RecordedRun(NamedTuple):
     reservation: str | None = None
 
 
-def parse_runs(data: bytes) -> list[RecordedRun]:
-    blocks = (dict(_fields(block.splitlines())) for block in data.split(b"\n===="))
-    return [_run(fields) for fields in blocks if "jobnumber" in fields]
+def parse_runs(data: bytes, *, has_more: bool = False) -> list[RecordedRun]:
+    """Unless the reply `has_more`, its last record may have been cut short."""
+    blocks = [dict(_fields(block.splitlines())) for block in data.split(b"\n====")]
+    if not has_more and "jobnumber" in blocks[-1] and "exit_status" not in blocks[-1]:
+        raise BadReply("qacct sent a record without an outcome.")
+    runs = (_run(fields) for fields in blocks if "jobnumber" in fields)
+    return [run for run in runs if _ID.fullmatch(run.id)]
 
 
 def _fields(lines: Iterable[bytes]) -> Iterable[tuple[str, str]]:
@@ -60,7 +68,7 @@ def _run(fields: dict[str, str]) -> RecordedRun:
     code, _, failure = fields.get("failed", "").partition(":")
     failed, status = values.count(code), values.count(fields.get("exit_status"))
     if failed is None or status is None:
-        raise BadReply("qacct sent a record without an outcome.")
+        failed, status = NO_OUTCOME, 0
     task = values.count(fields.get("taskid"))
     words = fields.get("category", "").split()
     # ru_maxrss counts KiB, though Son of Grid Engine 8.1.9 prints it as if it counted bytes.

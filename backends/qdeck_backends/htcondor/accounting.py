@@ -9,9 +9,11 @@ from dataclasses import replace
 from qdeck_backends.htcondor.classads import Records
 from qdeck_backends.htcondor.handle import handle_of
 from qdeck_backends.htcondor.ids import selection
-from qdeck_backends.htcondor.jobs import HISTORY, NOT_SKIPPED, job_of
+from qdeck_backends.htcondor.jobs import HISTORY, NOT_SKIPPED, read_job
 from qdeck_backends.transport.base import Transport
+from qdeck_store.bad_records import as_recorded, is_unreadable
 from qdeck_store.errors import NoAccounting
+from qdeck_store.ranges import JobsById, count_tasks
 from qdeck_store.records import Job
 
 SCAN_LIMIT = 200_000
@@ -42,19 +44,19 @@ class Accounting:
         records, jobs = Records("condor_history"), []
         async with aclosing(self._transport.stream(command)) as chunks:
             async for chunk in chunks:
-                jobs += [job_of(HISTORY.row(record)) for record in records.feed(chunk)]
+                jobs += [read_job(HISTORY, record) for record in records.feed(chunk)]
                 await asyncio.sleep(0)
         records.finish()
-        return list({job.id: job for job in reversed(jobs)}.values())
+        return list({job.id: as_recorded(job) if is_unreadable(job) else job for job in reversed(jobs)}.values())
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
         if not jobs:
             return []
-        wanted = {job.id: job for job in jobs}
-        constraint, is_exact = selection(wanted)
+        wanted = JobsById(jobs)
+        constraint, is_exact = selection(wanted.rows)
         since = min(job.started_at or job.submitted_at or 0 for job in jobs)
-        found = await self.select(constraint, since, len(wanted) if is_exact else None)
-        return [job for job in found if job.id in wanted and _is_same(wanted[job.id], job)]
+        found = await self.select(constraint, since, count_tasks(wanted.rows.values()) if is_exact else None)
+        return [job for job in found if (known := wanted.get(job.id)) and _is_same(known, job)]
 
     async def tasks(self, arrays: Sequence[Job]) -> list[Job]:
         """The recorded processes of these clusters."""

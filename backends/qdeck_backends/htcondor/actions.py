@@ -37,10 +37,14 @@ def _read_reply(program: str, ids: Sequence[str], by_id: Mapping[str, Job], resu
     for each, words in parse_refusals(program, result, ids).items():
         job = by_id[each]
         if job.native_state == UNMADE and job.parent_id:
-            refusals[job.id] = f"HTCondor has not made this job yet; act on all of {job.parent_id}."
+            refusals[job.id] = not_made(job)
         else:
             refusals[job.id] = words
     return refusals
+
+
+def not_made(job: Job) -> str:
+    return f"HTCondor has not made {'these jobs' if job.task_count else 'this job'} yet; act on all of {job.parent_id}."
 
 
 def parse_refusals(program: str, result: Result, ids: Sequence[str]) -> Refusals:

@@ -309,6 +309,10 @@ class HTCondorBackend(BatchBackend):
     def part_of(self, spec: JobSpec, made: Sequence[Job]) -> str | None:
         return parts.part_of(spec, made)
 
+    async def act(self, words: Sequence[str], jobs: Sequence[Job]) -> Refusals:
+        unmade = {job.id: actions.not_made(job) for job in jobs if job.task_count}
+        return unmade | await super().act(words, [job for job in jobs if job.id not in unmade])
+
     def build_actions(self, words: Sequence[str], jobs: Sequence[Job]) -> list[Action]:
         return actions.build(words, jobs)
 

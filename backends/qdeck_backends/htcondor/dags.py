@@ -37,7 +37,7 @@ class InDag(NamedTuple):
     place: Place
 
     def jobs(self) -> list[Job]:
-        return [still_open(as_task(job, self.place)) for job in parse_record(self.record)]
+        return [still_open(as_task(job, self.place)) for job in parse_record(self.record) if not job.is_unread]
 
 
 class Dags:

@@ -7,16 +7,18 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from qdeck_backends.htcondor.classads import Row, number
+from qdeck_backends.htcondor.classads import Records, Row, number
 from qdeck_backends.htcondor.handle import Handle, handle_of, to_extra
 from qdeck_backends.htcondor.ids import selection
-from qdeck_backends.htcondor.jobs import COMPLETED, HISTORY, REMOVED, job_of
+from qdeck_backends.htcondor.jobs import COMPLETED, HISTORY, REMOVED, job_of, read_job
 from qdeck_backends.jobscript import to_bytes
 from qdeck_backends.jobscript.folders import job_root
 from qdeck_backends.transport.base import Command, Transport, batches
 from qdeck_backends.transport.sh_files import sh_argv, sh_file
+from qdeck_store.bad_records import is_unreadable
 from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.jobfile.task_ranges import parse_tasks
+from qdeck_store.ranges import JobsById
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -47,9 +49,9 @@ async def remove_old_logs(transport: Transport, config: ClusterConfig) -> None:
 
 async def outcomes(transport: Transport, jobs: Iterable[Job]) -> list[Job]:
     """How these jobs and tasks ended, for those whose log tells."""
-    known = {job.id: job for job in jobs if handle_of(job).event_log}
-    paths = list(dict.fromkeys(handle_of(job).event_log or "" for job in known.values()))
-    rows = await read(transport, paths, known)
+    known = JobsById(job for job in jobs if handle_of(job).event_log)
+    paths = list(dict.fromkeys(handle_of(job).event_log or "" for job in known.rows.values()))
+    rows = await read(transport, paths, known.rows)
     first_processes = defaultdict(list)
     for row in rows:
         if number(row["process"]) == 0:
@@ -91,10 +93,11 @@ async def read(transport: Transport, paths: Sequence[str], job_ids: Collection[s
         clusters = selection({each.partition(".")[0] for each in job_ids}).constraint
         constraint = f"({constraint}) || ({clusters} && ProcId == 0)"
     words = sh_argv(sh_file(__package__, "event_logs"), *HISTORY.command("-constraint", constraint).argv[1:])
-    rows = []
+    rows: list[Row] = []
     for group in batches(paths, _LOGS_IN_A_COMMAND):
         command = Command(words, stdin=to_bytes("\n".join(group)), timeout=_TIMEOUT, scheduler=False)
-        rows += HISTORY.rows((await transport.run(command)).output("Reading event logs"))
+        records = Records("condor_history").whole((await transport.run(command)).output("Reading event logs"))
+        rows += (HISTORY.row(each) for each in records if not is_unreadable(read_job(HISTORY, each)))
     return rows
 
 

@@ -13,6 +13,7 @@ from qdeck_backends.transfer.remote_files import run_or_refuse
 from qdeck_backends.transport.base import Command, Transport
 from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.errors import QdeckError
+from qdeck_store.ranges import count_tasks
 from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec
 from qdeck_store.states import State
@@ -25,7 +26,7 @@ async def pause_factory(transport: Transport, lister: Lister, spec: JobSpec, mad
 
     Those must all exist first, or they would be made after the release, and stay held.
     """
-    if not (spec.hold and spec.throttle and len(made) > spec.throttle):
+    if not (spec.hold and spec.throttle and count_tasks(made) > spec.throttle):
         return made
     array = [Job(made[0].parent_id or "", State.HELD, tasks={})]
     with suppress(QdeckError):

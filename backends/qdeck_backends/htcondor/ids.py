@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from qdeck_backends.htcondor.classads import among
 from qdeck_backends.htcondor.handle import handle_of
+from qdeck_store.ranges import tasks_in
 from qdeck_store.records import Job
 
 # Linux allows 128 KiB for one argument.
@@ -34,17 +35,25 @@ def selection(job_ids: Iterable[str]) -> Selection:
     """One constraint, short enough for a command line, that holds for all these jobs."""
     whole: set[int] = set()
     processes: dict[int, list[int]] = defaultdict(list)
+    ranges = []
     for job_id in job_ids:
         cluster, _, process = job_id.partition(".")
-        if process:
+        if process.endswith("]") and (tasks := tasks_in(job_id)):
+            ranges.append((int(cluster), tasks.numbers))
+        elif process:
             processes[int(cluster)].append(int(process))
         else:
             whole.add(int(cluster))
-    terms = [among("ClusterId", whole)] if whole or not processes else []
+    terms = [among("ClusterId", whole)] if whole or not (processes or ranges) else []
     terms += (f"(ClusterId == {cluster} && {among('ProcId', each)})" for cluster, each in processes.items())
+    terms += (
+        f"(ClusterId == {cluster} && ProcId >= {run[0]} && ProcId <= {run[-1]}"
+        f" && ProcId % {run.step} == {run[0] % run.step})"
+        for cluster, run in ranges
+    )
     if len(terms) <= _MOST_TERMS and len(exact := " || ".join(terms)) <= _LONGEST_CONSTRAINT:
         return Selection(f"({exact})", True)
-    clusters = whole | processes.keys()
+    clusters = whole | processes.keys() | {cluster for cluster, _ in ranges}
     if len(listed := among("ClusterId", clusters)) <= _LONGEST_CONSTRAINT:
         return Selection(listed, False)
     return Selection(f"(ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)})", False)

@@ -7,17 +7,19 @@ import asyncio
 import posixpath
 import re
 import shlex
-from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
 from contextlib import aclosing
-from itertools import chain, count, islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from qdeck_backends.htcondor.classads import Columns, Records, Row, among, number, string
-from qdeck_backends.htcondor.handle import Handle, to_extra
+from qdeck_backends.htcondor.handle import Handle, handle_of, to_extra
 from qdeck_backends.htcondor.ids import cluster_of, selection
 from qdeck_backends.transport.base import Transport
+from qdeck_store.bad_records import PARSING_ERRORS, as_unread_tasks, unreadable
 from qdeck_store.errors import BadReply, UsageError
-from qdeck_store.jobfile.task_ranges import MAX_TASKS, parse_runs
+from qdeck_store.jobfile.task_ranges import MAX_TASKS, overlap, parse_runs
+from qdeck_store.ranges import IdSet, each_task, labelled, task_rows
 from qdeck_store.records import Job
 from qdeck_store.runs import Interruption, Run
 from qdeck_store.states import Cause, State
@@ -128,11 +130,15 @@ _STATES = {
 # By condor_hold, the job's own policy, or `hold = true`; and while its input is spooled. Any other hold is a fault.
 _WANTED_HOLDS = {1: State.HELD, 3: State.HELD, 15: State.HELD, 16: State.PENDING}
 _STOPPED_FOR_TIME = 124
+_NAMING_COLUMNS = 4
 
 
 UNMADE = "Not materialised"
 _PAUSES = {0: State.PENDING, 1: State.HELD}
 _REMOVED_FACTORY = 3
+# In place of a pause, where the account of a factory can't be read.
+_UNREAD_FACTORY = -99
+MOST_PROCESSES = 2**31
 
 
 class Outcome(NamedTuple):
@@ -160,6 +166,20 @@ def dag_facts(column: bytes) -> DagFacts:
     if not column or not (found := _DAG_COLUMN.fullmatch(column)):
         return _NO_DAG
     return DagFacts(int(found[1]) or None, found[2] == b"1", string(found[4]), string(found[5]), int(found[3]))
+
+
+def read_job(columns: Columns, record: bytes) -> Job:
+    try:
+        return job_of(columns.row(record))
+    except PARSING_ERRORS as error:
+        # What names a job is in the first columns, and in those on DAGs near the end.
+        fields = record.split(b"\t")
+        if len(fields) < _NAMING_COLUMNS or None in map(number, fields[:2]):
+            raise BadReply(str(error)) from None
+        row = dict.fromkeys(columns.names, b"") | dict(zip(columns.names, fields[:_NAMING_COLUMNS], strict=False))
+        named = job_of(row | {"dag": fields[columns.names.index("dag") - len(columns.names)]})
+        job = unreadable(named.id, error, named.parent_id, named.task_id)
+        return job._replace(extra=named.extra) if handle_of(named).dag or handle_of(named).is_dagman else job
 
 
 def job_of(row: Row) -> Job:
@@ -328,31 +348,43 @@ class Unmade(NamedTuple):
     # The task numbers of the whole cluster, if they aren't the process numbers; for a rerun, those picked.
     tasks: str | None
 
-    def jobs(self) -> Iterator[Job]:
-        if self.pause == _REMOVED_FACTORY:
-            return
+    def jobs(self) -> list[Job]:
+        try:
+            return [] if self.pause == _REMOVED_FACTORY else self._jobs()
+        except PARSING_ERRORS as error:
+            return [as_unread_tasks(unreadable(self.sample.partition(b"\t")[0].decode(), error))]
+
+    def _jobs(self) -> list[Job]:
         row = QUEUE.row(self.sample)
-        total = min(number(row["total"]) or 0, self.first + MAX_TASKS)
+        total = number(row["total"]) or 0
+        if self.pause == _UNREAD_FACTORY or total > MOST_PROCESSES:
+            raise BadReply("condor_q's account of its job factory is not recognised.")
         fresh = {"process": b"0", "status": b"1", "starts": b"0", "out": b"", "err": b""}
         model = job_of(row | fresh | ({"task": b"0"} if self.tasks and not number(row["is_rerun"]) else {}))
         state = _PAUSES.get(self.pause, State.ERROR)
         reason = "HTCondor has stopped making this cluster's jobs." if state is State.ERROR else None
         model = model._replace(state=state, native_state=UNMADE, reason=reason)
-        numbered: Iterable[tuple[int, int]] = islice(enumerate(self._task_numbers()), self.first, total)
-        if self.tasks and number(row["is_rerun"]):
-            numbered = ((each, each) for each in islice(self._task_numbers(), total) if self.first <= each < total)
-        for process, task in numbered:
-            yield model._replace(id=f"{model.parent_id}.{process}", task_id=str(task)) if model.parent_id else model
+        runs, labels = [range(self.first, total)], self._task_numbers()
+        if labels and number(row["is_rerun"]):
+            runs, labels = [overlap(runs[0], picked) for picked in labels], []
+        elif labels:
+            runs = [range(self.first, min(total, sum(map(len, labels))))]
+        if not model.parent_id:
+            return [model] if any(runs) else []
+        rows = task_rows(f"{model.parent_id}.", *labelled(filter(None, runs), labels, 0))
+        jobs = [model._replace(**each._asdict()) for each in rows]
+        # Each process of a DAG's node has an id that is not in step with the others'.
+        return list(islice(each_task(jobs), MAX_TASKS)) if handle_of(model).dag else jobs
 
-    def _task_numbers(self) -> Iterable[int]:
+    def _task_numbers(self) -> list[range]:
         try:
-            return chain.from_iterable(parse_runs(self.tasks)) if self.tasks else count()
+            return parse_runs(self.tasks) if self.tasks else []
         except UsageError:
-            return count()
+            return []
 
 
 def parse_record(record: bytes | Unmade) -> Iterable[Job]:
-    return (job_of(QUEUE.row(record)),) if isinstance(record, bytes) else record.jobs()
+    return (read_job(QUEUE, record),) if isinstance(record, bytes) else record.jobs()
 
 
 class _SeenFactories:
@@ -365,8 +397,8 @@ class _SeenFactories:
         """The record without its factory column."""
         if record.endswith(b"\t"):
             return record
-        row = QUEUE.row(record)
         try:
+            row = QUEUE.row(record)
             made, present, pause, tasks = row["factory"].split(b" ", 3)
             cluster, process = int(row["cluster"]), number(row["process"])
             # A factory's own ad is read only when none of its jobs was listed, so those present are new.
@@ -374,8 +406,11 @@ class _SeenFactories:
             stripped = record[: -len(row["factory"])]
             seen = self.unmade.get(cluster)
             self.unmade[cluster] = Unmade(seen.sample if seen else stripped, max(0, first), int(pause), string(tasks))
-        except ValueError:
-            raise BadReply("condor_q's account of a job factory is not recognised.") from None
+        except (BadReply, ValueError) as error:
+            if (owner := number(record.partition(b"\t")[0])) is None or b"\t" not in record:
+                raise BadReply(f"condor_q's reply is not recognised: {error}") from None
+            stripped = record[: record.rindex(b"\t") + 1]
+            self.unmade.setdefault(owner, Unmade(stripped, 0, _UNREAD_FACTORY, None))
         return stripped
 
 
@@ -430,4 +465,4 @@ class Lister:
         # Only a factory's other processes tell of those that it has yet to make.
         wanted = {job.parent_id or job.id if cluster_of(job.id) in self._factories else job.id for job in jobs}
         found = await self.select(selection(wanted).constraint, set(map(cluster_of, wanted)))
-        return [job for job in found if job.id in wanted or job.parent_id in wanted]
+        return list(IdSet(wanted).within(found))

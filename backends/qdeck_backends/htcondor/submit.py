@@ -8,6 +8,7 @@ from qdeck_backends.batch.replies import last_words, refusal_reason
 from qdeck_backends.htcondor import event_logs, script
 from qdeck_backends.htcondor.accounting import Accounting
 from qdeck_backends.htcondor.classads import literal
+from qdeck_backends.htcondor.ids import cluster_of
 from qdeck_backends.htcondor.jobs import Lister, parse_record
 from qdeck_backends.htcondor.plan import Submission
 from qdeck_backends.htcondor.recall import with_environments
@@ -16,6 +17,7 @@ from qdeck_backends.jobscript.environment import login_environment
 from qdeck_backends.transfer.remote_files import run_or_refuse, write_files
 from qdeck_backends.transport.base import Command, Result, Transport
 from qdeck_store.errors import BadReply, NoAccounting, NotConnected, QdeckError, Refused, Unreachable
+from qdeck_store.ranges import count_tasks, numbers_of
 from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec
 from qdeck_store.text.safe import decode, one_line
@@ -102,13 +104,13 @@ async def find(
     """In the order of their ids. `count` is how many there are, if that is known."""
     tagged = f"QdeckTag == {literal(search.tag)}"
     found = {job.id: job for job in await lister.select(tagged)}
-    if len(found) != count:
+    if count_tasks(found.values()) != count:
         unmade = [job for factory in await lister.find_factories(tagged) for job in parse_record(factory)]
         listed = {job.parent_id or job.id for job in found.values()}
         found |= {job.id: job for job in unmade if (job.parent_id or job.id) not in listed}
-    if len(found) != count:
+    if count_tasks(found.values()) != count:
         try:
             found |= {job.id: job for job in await accounting.select(tagged, since)}
         except NoAccounting:
             found = await event_logs.with_ended(transport, search.event_log, found, search.tasks)
-    return sorted(found.values(), key=lambda job: list(map(int, job.id.split("."))))
+    return sorted(found.values(), key=lambda job: (cluster_of(job.id), *numbers_of(job)[:1]))

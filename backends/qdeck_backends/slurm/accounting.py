@@ -17,8 +17,9 @@ from qdeck_backends.slurm.states import HIDDEN_BY_SACCT, Ending, JobReport, endi
 from qdeck_backends.slurm.submit_line import recorded_command
 from qdeck_backends.slurm.tables import AccountingTable, Row
 from qdeck_backends.transport.base import CommandFailed, Result, batches
-from qdeck_store.errors import NoAccounting, UsageError
-from qdeck_store.jobfile.task_ranges import parse_tasks
+from qdeck_store.bad_records import PARSING_ERRORS, as_recorded, is_unreadable
+from qdeck_store.errors import BadReply, NoAccounting
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.dependencies import after_failed_dependency
@@ -102,7 +103,16 @@ class Accounting:
         recorded, arrays = self._reports(runs), _by_array(runs)
         is_over: dict[tuple[str | None, float | None], bool] = {}
         found = []
-        for job, asked_id in zip(jobs, asked, strict=True):
+        wanted = IdSet(job.id for job in jobs)
+        ranges = [recorded.pop(job_id) for job_id, report in list(recorded.items()) if report.job.task_count]
+        recorded |= {job.id: report._replace(job=job) for report in ranges for job in wanted.within([report.job])}
+        named = IdSet(recorded)
+        rows = [
+            (row, asked_id)
+            for job, asked_id in zip(jobs, asked, strict=True)
+            for row in (named.cut(job) if job.task_count else [job])
+        ]
+        for job, asked_id in rows:
             # 24.11 records the parts of a heterogeneous job that never started under their raw ids.
             if report := recorded.get(job.id) or recorded.get(job.extra or ""):
                 found.append(_outcome(job, report))
@@ -110,7 +120,7 @@ class Accounting:
                 if (array := (job.parent_id, job.submitted_at)) not in is_over:
                     is_over[array] = _is_over(asked_id, _of_submit(job, arrays[asked_id]))
                 if is_over[array]:
-                    found.append(_unrecorded_task(job, ids.JobId(job.id, job.parent_id, job.task_id)))
+                    found.append(_unrecorded_task(job, ids.JobId(job.id, job.parent_id, job.task_id, job.task_count)))
         return list(filter(None, found))
 
     async def ended_tasks(self, arrays: Sequence[Job]) -> list[JobReport]:
@@ -256,6 +266,8 @@ def _outcome(job: Job, report: JobReport) -> JobReport | None:
     recorded = report.job
     if not recorded.state.is_final:
         return None
+    if is_unreadable(recorded):
+        return report
     # An older job with this id, or a run before a requeue, was submitted and over before what was last seen.
     too_old = (recorded.submitted_at or math.inf) < (job.submitted_at or 0) - 1
     if too_old or (recorded.ended_at or math.inf) < (job.started_at or 0) or job.user not in (None, recorded.user):
@@ -300,16 +312,13 @@ def _is_over(array_id: str, tasks: Mapping[str, Sequence[RecordedRun]]) -> bool:
 
 def _unrecorded_tasks(array_id: str, submit_line: str, recorded: Mapping[str, JobReport]) -> Iterator[JobReport]:
     """Slurm keeps nothing of a waiting task that is cancelled out of its array, so the command line is all there is."""
-    numbers: list[str] = []
+    submitted: list[ids.JobId] = []
     if option := _ARRAY_OPTION.match(submit_line):
-        with suppress(UsageError):
-            numbers = list(map(str, parse_tasks(option[1])))
-    known = {report.job.task_id for report in recorded.values()}
-    if known and known <= set(numbers):
-        sibling = min((report.job for report in recorded.values()), key=lambda job: job.submitted_at or 0)
-        for number in numbers:
-            if number not in known:
-                yield _unrecorded_task(sibling, ids.JobId(f"{array_id}_{number}", array_id, number))
+        with suppress(BadReply):
+            submitted = ids.expand(f"{array_id}_[{option[1]}]")
+    if recorded and all(map(IdSet(each.id for each in submitted).covers, recorded)):
+        sibling = min((report.job for report in recorded.values()), key=lambda job: job.submitted_at or math.inf)
+        yield from map(JobReport, IdSet(recorded).outside(_unrecorded_task(sibling, each).job for each in submitted))
 
 
 def _unrecorded_task(like: Job, task: ids.JobId) -> JobReport:
@@ -320,8 +329,24 @@ def _unrecorded_task(like: Job, task: ids.JobId) -> JobReport:
 
 def parse_jobs(runs: Mapping[str, Sequence[RecordedRun]], *, hides_high_codes: bool) -> dict[str, JobReport]:
     """A task's own record beats a range that still names it."""
-    ordered = sorted(runs, key=lambda listed_id: "[" not in listed_id)
-    return {report.job.id: report for listed_id in ordered for report in _jobs(runs[listed_id], hides_high_codes)}
+    reports = {each.job.id: each for key in runs if "[" not in key for each in _read(runs[key], hides_high_codes)}
+    lists = [listed for key in reversed(list(runs)) if "[" in key and (listed := _read(runs[key], hides_high_codes))]
+    taken = defaultdict(list)
+    for report in reports.values() if lists else ():
+        taken[report.job.parent_id].append(report.job.id)
+    for listed in lists:
+        known = IdSet(taken[listed[0].job.parent_id])
+        left = {job.id: each._replace(job=job) for each in listed for job in known.outside([each.job])}
+        taken[listed[0].job.parent_id] += left
+        reports |= left
+    return reports
+
+
+def _read(runs: Sequence[RecordedRun], hides_high_codes: bool) -> list[JobReport]:
+    try:
+        return _jobs(runs, hides_high_codes)
+    except PARSING_ERRORS as error:
+        return [JobReport(as_recorded(job)) for job in ids.unreadable_jobs(runs[-1].row["JobID"], error)]
 
 
 def _jobs(runs: Sequence[RecordedRun], hides_high_codes: bool) -> list[JobReport]:

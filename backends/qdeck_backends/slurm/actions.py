@@ -15,6 +15,7 @@ from qdeck_backends.slurm.commands import Tools, slurm
 from qdeck_backends.slurm.jobs import look
 from qdeck_backends.transport.base import CommandFailed, Result, batches
 from qdeck_store.errors import BadReply, Unreachable
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import decode, one_line
@@ -81,7 +82,12 @@ def parse_complaints(result: Result) -> Refusals:
 def _refusals(jobs: Sequence[Job], complaints: Refusals) -> Refusals:
     """A whole array is refused if one of its tasks was, other than for being past the action."""
     for_arrays = {re.split("[_+]", each)[0]: why for each, why in complaints.items() if not _ALREADY_OVER.search(why)}
-    return {job.id: why for job in jobs if (why := complaints.get(job.id) or for_arrays.get(job.id))}
+    refusals = {job.id: why for job in jobs if (why := complaints.get(job.id) or for_arrays.get(job.id))}
+    # Slurm may name some of a range's tasks, or name tasks by a range.
+    for why in {why for why in complaints.values() if not _ALREADY_OVER.search(why)}:
+        named = IdSet(each for each, its_own in complaints.items() if its_own == why)
+        refusals |= {job.id: why for job in jobs if job.id not in refusals and named.meets(job.id)}
+    return refusals
 
 
 async def requeue(tools: Tools, jobs: Sequence[Job], pace: Pace | None) -> Refusals:

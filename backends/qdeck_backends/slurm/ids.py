@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import groupby
+from contextlib import suppress
 from typing import NamedTuple
 
 from qdeck_backends.transport.base import batches
+from qdeck_store.bad_records import as_unread_tasks, unreadable
 from qdeck_store.errors import BadReply, UsageError
-from qdeck_store.jobfile.task_ranges import parse_tasks
+from qdeck_store.jobfile.task_ranges import parse_runs, tidied
+from qdeck_store.ranges import task_rows, tasks_in
 from qdeck_store.records import Job
 
 _ID = re.compile(r"(\d+)(?:[_+](\d+)|_\[([\d,:-]*)(?:%\d+)?\])?", re.ASCII)
@@ -19,10 +21,11 @@ class JobId(NamedTuple):
     id: str
     parent_id: str | None = None
     task_id: str | None = None
+    task_count: int | None = None
 
 
 def expand(text: str) -> list[JobId]:
-    """The jobs that an id stands for. The parts of a heterogeneous job count as its tasks."""
+    """The rows that an id stands for. The parts of a heterogeneous job count as its tasks."""
     if text.isdigit() and text.isascii():
         return [JobId(text)]
     match = _ID.fullmatch(text)
@@ -32,9 +35,19 @@ def expand(text: str) -> list[JobId]:
     if runs is None:
         return [JobId(text, parent, task) if task else JobId(text)]
     try:
-        return [JobId(f"{parent}_{task}", parent, str(task)) for task in parse_tasks(runs)] if runs else []
+        rows = task_rows(f"{parent}_", tidied(parse_runs(runs))) if runs else ()
     except UsageError as error:
         raise BadReply(f"The tasks of array {parent}: {error}") from None
+    return [JobId(row.id, parent, row.task_id, row.task_count) for row in rows]
+
+
+def unreadable_jobs(text: str, error: Exception) -> list[Job]:
+    """The reports for a record with this id that can't be read. Without even a job's number, the reply is in doubt."""
+    with suppress(BadReply):
+        return [unreadable(each.id, error)._replace(**each._asdict()) for each in expand(text)]
+    if array := re.match(r"(\d+)_", text, re.ASCII):
+        return [as_unread_tasks(unreadable(array[1], error), "_")]
+    raise BadReply(str(error))
 
 
 def whole_part(text: str) -> str:
@@ -45,23 +58,29 @@ def whole_part(text: str) -> str:
 
 def compress(ids: Iterable[str]) -> list[str]:
     """The same jobs in few words: the controller handles a range of tasks in one request."""
-    words, tasks = [], defaultdict(set)
+    words, by_prefix = [], defaultdict(list)
     for each in ids:
-        parent, is_task, task = each.partition("_")
-        if is_task:
-            tasks[parent].add(int(task))
+        if tasks := tasks_in(each):
+            by_prefix[tasks.prefix].append(tasks.numbers)
         else:
             words.append(each)
-    for parent, numbers in tasks.items():
-        words += (f"{parent}_[{','.join(runs)}]" for runs in batches(_runs(numbers), _RUNS_IN_A_WORD))
+    for prefix, runs in by_prefix.items():
+        words += (f"{prefix}[{','.join(some)}]" for some in batches(_without_steps(runs), _RUNS_IN_A_WORD))
     return words
 
 
-def _runs(numbers: set[int]) -> list[str]:
-    """Without steps, which scancel and scontrol don't read."""
-    groups = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
-    runs = ([task for _, task in group] for _, group in groups)
-    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+def _without_steps(runs: Iterable[range]) -> list[str]:
+    """scancel and scontrol don't read steps."""
+    spans = sorted(
+        span for run in runs for span in ([(run[0], run[-1])] if run.step == 1 else zip(run, run, strict=True))
+    )
+    joined: list[list[int]] = []
+    for first, last in spans:
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1][1] = max(joined[-1][1], last)
+        else:
+            joined.append([first, last])
+    return [f"{first}-{last}" if last > first else str(first) for first, last in joined]
 
 
 def raw_id(job: Job) -> str:

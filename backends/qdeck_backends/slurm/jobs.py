@@ -15,7 +15,9 @@ from qdeck_backends.slurm.states import Ending, JobReport, ending, exit_status, 
 from qdeck_backends.slurm.submit_line import listed_command
 from qdeck_backends.slurm.tables import Table
 from qdeck_backends.transport.base import CommandFailed, Result, batches
+from qdeck_store.bad_records import PARSING_ERRORS
 from qdeck_store.errors import BadReply, Refused
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 from qdeck_store.states import FINAL, WAITING, State
 from qdeck_store.text.dependencies import after_failed_dependency
@@ -80,7 +82,7 @@ async def list_records(tools: Tools, users: str, unclear: list[str]) -> AsyncGen
             records = table.feed(chunk)
             if b"".join(records).count(0) > gaps * len(records):
                 listed_ids = (decode(each.partition(b"\0")[0]) for each in records if each.count(0) > gaps)
-                unclear += (job.id for each in listed_ids for job in ids.expand(each))
+                unclear += (each.partition("_[")[0] for each in listed_ids)
                 records = [each for each in records if each.count(0) <= gaps]
             if records:
                 yield records
@@ -115,7 +117,7 @@ async def look(tools: Tools, job_ids: Sequence[str]) -> list[Job]:
 
 async def look_closely(tools: Tools, job_ids: Sequence[str], *options: str, are_own: bool = False) -> list[JobReport]:
     """These jobs now. Whole arrays are asked for, which is one short record for all their waiting tasks."""
-    wanted = set(job_ids)
+    wanted = IdSet(job_ids)
     parents = (each.partition("_")[0].partition("+")[0] for each in job_ids)
     # Given several ids and no user, squeue has the controller send every user's jobs.
     whose = ["--me"] if are_own or tools.users == "me" else []
@@ -125,11 +127,11 @@ async def look_closely(tools: Tools, job_ids: Sequence[str], *options: str, are_
     ]
     results = await tools.run_all([table.command for table in tables]) if tables else []
     return [
-        report
+        report._replace(job=job)
         for table, result in zip(tables, results, strict=True)
         if not is_forgotten(result)
         for report in parse_reports(table.records(result.output("squeue")))
-        if report.job.id in wanted or report.job.parent_id in wanted
+        for job in wanted.within([report.job])
     ]
 
 
@@ -208,7 +210,14 @@ def parse_reports(records: Sequence[bytes]) -> list[JobReport]:
     ]
 
 
-def parse_record(record: bytes) -> Iterator[Job]:
+def parse_record(record: bytes) -> list[Job]:
+    try:
+        return list(_parse(record))
+    except PARSING_ERRORS as error:
+        return ids.unreadable_jobs(decode(record.partition(b"\0")[0]), error)
+
+
+def _parse(record: bytes) -> Iterator[Job]:
     fields = decode(record).split("\0")
     if len(fields) != len(FIELDS):
         raise BadReply(f"squeue gave {len(fields)} fields for a job in place of {len(FIELDS)}.")
@@ -245,10 +254,17 @@ def parse_record(record: bytes) -> Iterator[Job]:
     # Of a heterogeneous job's parts, only the first runs the script.
     has_logs = is_batch != "0" and values.text(out) and listed_id.partition("+")[2] in ("", "0")
     has_own_stderr = has_logs and err != out and values.text(err)
-    for job_id, parent_id, task_id in ids.expand(listed_id):
+    for job_id, parent_id, task_id, count in ids.expand(listed_id):
         stdout = log_path(out, workdir, job_id, owner) if has_logs else None
         stderr = log_path(err, workdir, job_id, owner) if has_own_stderr else stdout
         extra = parent_id and owner.raw_id
         yield msgspec.structs.replace(
-            job, id=job_id, parent_id=parent_id, task_id=task_id, stdout=stdout, stderr=stderr, extra=extra
+            job,
+            id=job_id,
+            parent_id=parent_id,
+            task_id=task_id,
+            task_count=count,
+            stdout=stdout,
+            stderr=stderr,
+            extra=extra,
         )

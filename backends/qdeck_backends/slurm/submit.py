@@ -15,6 +15,7 @@ from qdeck_backends.slurm.site import Site
 from qdeck_backends.transfer.remote_files import run_or_refuse
 from qdeck_backends.transport.base import Command, Result, Transport
 from qdeck_store.errors import BadReply, NoAccounting, NotConnected, Refused, Unreachable
+from qdeck_store.ranges import laid_over
 from qdeck_store.records import Job
 from qdeck_store.text.safe import decode
 
@@ -119,5 +120,5 @@ async def find(tools: Tools, accounting: Accounting, tag: str, since: float) -> 
         # Some of an array's tasks may have left the queue already.
         with suppress(NoAccounting):
             recorded = await accounting.find(tag, since, (await tools.transport.account()).user)
-            found = list({job.id: job for job in (*recorded, *found)}.values())
+            found = laid_over(recorded, found)
     return [job._replace(tag=tag) for job in found]

@@ -17,6 +17,7 @@ from qdeck_backends.yarn.logs import places_of
 from qdeck_backends.yarn.site import YarnSite
 from qdeck_backends.yarn.tags import MPI_EXTRA
 from qdeck_backends.yarn.web import gather_some
+from qdeck_store.bad_records import as_recorded, is_unreadable
 from qdeck_store.records import Job
 
 CLOCK_SKEW = 3600
@@ -29,7 +30,8 @@ async def outcomes(site: YarnSite, jobs: Sequence[Job]) -> list[Job]:
 
 
 async def ended_since(site: YarnSite, since: float) -> list[Job]:
-    return await jobs_of(site, await applications_where(site, _finished_since(since)))
+    found = await jobs_of(site, await applications_where(site, _finished_since(since)))
+    return [as_recorded(job) if is_unreadable(job) else job for job in found]
 
 
 def _finished_since(since: float) -> dict[str, str]:

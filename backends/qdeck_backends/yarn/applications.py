@@ -3,9 +3,12 @@
 import re
 from typing import NamedTuple
 
+import msgspec
+
 from qdeck_backends.yarn.addresses import Endpoint
 from qdeck_backends.yarn.replies import Json, expecting
 from qdeck_backends.yarn.tags import APPLICATION_TYPE
+from qdeck_store.bad_records import PARSING_ERRORS
 from qdeck_store.records import Job
 from qdeck_store.states import Cause, State
 from qdeck_store.text.safe import storable
@@ -61,6 +64,8 @@ class Application(NamedTuple):
     # Only for qdeck's own applications, whose progress moves with each start and end of a task.
     tags: str = ""
     progress: float = 0
+    # Why its record can't be read, in which case only its id is known.
+    problem: str | None = None
 
     @property
     def is_final(self) -> bool:
@@ -94,9 +99,18 @@ def _named_in_query(address: str) -> str | None:
 
 def read_applications(batch: list[Json], endpoint: Endpoint | None = None) -> list[Application]:
     with expecting("application"):
+        return [_read_or_name(app, endpoint) for app in batch]
+
+
+def _read_or_name(app: Json, endpoint: Endpoint | None) -> Application:
+    try:
         if endpoint and endpoint.has_path:
-            batch = [app | {"trackingUrl": endpoint.page(app.get("trackingUrl"))} for app in batch]
-        return [_read(app) for app in batch]
+            app = app | {"trackingUrl": endpoint.page(app.get("trackingUrl"))}
+        return msgspec.convert(tuple(_read(app)), Application)
+    except PARSING_ERRORS as error:
+        if not app["id"].startswith("application_"):
+            raise
+        return _read({"id": app["id"], "state": ""})._replace(problem=repr(error))
 
 
 def _read(app: Json) -> Application:

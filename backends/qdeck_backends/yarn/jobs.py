@@ -6,8 +6,8 @@ from contextlib import aclosing
 
 from qdeck_backends.yarn.applications import LIVE, Application, application_id, read_applications, to_job
 from qdeck_backends.yarn.kept import Entry
-from qdeck_backends.yarn.replies import expecting
 from qdeck_backends.yarn.site import YarnSite
+from qdeck_store.bad_records import PARSING_ERRORS, is_unreadable, unreadable
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -46,7 +46,7 @@ async def look(site: YarnSite, jobs: Sequence[Job], query: Mapping[str, str] = _
         apps = await applications_where(site, query, app_ids)
     ids = {job.id for job in jobs}
     found = await jobs_of(site, apps) + [job for entry in kept for job in entry.jobs()]
-    return [job for job in found if job.id in ids or job.parent_id in ids]
+    return [job for job in found if job.id in ids or job.parent_id in ids or is_unreadable(job)]
 
 
 async def kept_entries(site: YarnSite, app_ids: Collection[str] | None = None) -> list[Entry]:
@@ -86,8 +86,12 @@ async def jobs_of(site: YarnSite, apps: Iterable[Application]) -> list[Job]:
 
 
 def as_one_job(site: YarnSite, app: Application) -> Job:
-    with expecting("application"):
+    if app.problem:
+        return unreadable(app.id, app.problem)
+    try:
         return to_job(app._replace(queue=site.pool_name(app.queue)))
+    except PARSING_ERRORS as error:
+        return unreadable(app.id, error)
 
 
 async def _listing(site: YarnSite, query: Mapping[str, str]) -> AsyncGenerator[list[Application], None]:

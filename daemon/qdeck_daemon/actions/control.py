@@ -1,7 +1,7 @@
 """Kill, hold, release and clear."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from qdeck_backends.interface import Clears, Holds, Kills, Refusals
 from qdeck_backends.transport.base import Report
@@ -14,12 +14,15 @@ from qdeck_daemon.polling.recording import chunks
 from qdeck_store.actions import QUEUED, Action, states_of
 from qdeck_store.answers import ActionResult, Progress
 from qdeck_store.db.job_filters import matching
+from qdeck_store.db.ranges import current_rows
 from qdeck_store.db.writing import jobs as stored_jobs
 from qdeck_store.db.writing.full_disk import make_room
 from qdeck_store.errors import NotConnected, QdeckError, StoreError, Unreachable
 from qdeck_store.profile import Ability
+from qdeck_store.ranges import count_tasks
 from qdeck_store.records import Job
 from qdeck_store.states import State
+from qdeck_store.text.units import plural
 
 DONE, FAILED, NOT_KNOWN = 0, 1, 3
 _BATCH = 500
@@ -36,16 +39,20 @@ async def act(
         await worker.link.require(action.ability, _PROTOCOLS[action.ability])
         for chosen in _batches(jobs):
             report(Progress(action.verb, len(results), len(jobs)))
-            batch = await as_it_is_now(worker, chosen)
-            if filters:
-                results |= _spared(worker, batch, filters)
-            results |= {job.uid: _not_applicable(action, job) for job in batch if not action.applies_to(job)}
-            shared = split_packs(worker.link.reader, [job for job in batch if job.uid not in results])
-            results |= {job.uid: ActionResult(job.ref, FAILED, shared[job.uid]) for job in batch if job.uid in shared}
-            if not (sent := [job for job in batch if job.uid not in results]):
-                continue
-            results |= await _act_on_batch(worker, action, sent)
-            if len(sent) >= _BATCH and all(results[job.uid].status == NOT_KNOWN for job in sent):
+            looked = await as_it_is_now(worker, chosen)
+            # Some tasks of a range may have started, and have rows of their own by now.
+            ranges = {job.uid: current_rows(worker.link.reader, job) for job in chosen if job.task_count}
+            batch = list({row.uid: row for job in looked for row in ranges.get(job.uid, [job])}.values())
+            left = _left_alone(worker, action, batch, filters)
+            sent = [job for job in batch if job.uid not in left]
+            done = await _act_on_batch(worker, action, sent) if sent else {}
+            results |= {
+                job.uid: _of_range(job, ranges[job.uid], done, left)
+                if job.task_count
+                else done.get(job.uid) or left[job.uid]
+                for job in chosen
+            }
+            if len(sent) >= _BATCH and all(result.status == NOT_KNOWN for result in done.values()):
                 raise Unreachable("the jobs before it could not be read back.")
     except QdeckError as error:
         message = f"Not {action.done}: {error}" if isinstance(error, Unreachable) else str(error)
@@ -60,6 +67,34 @@ def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
         by_array[job.parent_uid or job.uid].append(job)
     for groups in chunks(list(by_array.values()), _BATCH):
         yield [job for group in groups for job in group]
+
+
+def _left_alone(
+    worker: Worker, action: Action, batch: Sequence[Job], filters: Sequence[str]
+) -> dict[int, ActionResult]:
+    """A result for each job that the scheduler is not to be told of."""
+    results = _spared(worker, batch, filters) if filters else {}
+    results |= {job.uid: _not_applicable(action, job) for job in batch if not action.applies_to(job)}
+    refusals = split_packs(worker.link.reader, [job for job in batch if job.uid not in results])
+    refusals |= {job.uid: f"It names no tasks; act on all of {job.parent_ref}." for job in batch if job.is_unread}
+    return results | {job.uid: ActionResult(job.ref, FAILED, refusals[job.uid]) for job in batch if job.uid in refusals}
+
+
+def _of_range(
+    job: Job, rows: Sequence[Job], done: Mapping[int, ActionResult], left: Mapping[int, ActionResult]
+) -> ActionResult:
+    """As with an array, it is no failure that the action didn't apply to some of its tasks."""
+    acted_on = [row for row in rows if row.uid in done]
+    results = [done[row.uid] for row in acted_on] or [left[row.uid] for row in rows]
+    worst = min(results, key=lambda each: (each.status == DONE, each.status))
+    others = [row for row in rows if row.uid in left and left[row.uid].status] if acted_on else []
+    failed = [row for row in acted_on if done[row.uid].status]
+    message = f"{worst.ref}: {worst.message}" if 0 < len(failed) < len(acted_on) else worst.message
+    if others:
+        message += (
+            f" That leaves out {plural(count_tasks(others), 'task')}. {others[0].ref}: {left[others[0].uid].message}"
+        )
+    return ActionResult(job.ref, worst.status, message)
 
 
 def _spared(worker: Worker, batch: Sequence[Job], filters: Sequence[str]) -> dict[int, ActionResult]:

@@ -1,7 +1,7 @@
 """What `after` means once jobs have been restarted: the latest run of the job that it names."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from qdeck_store.db.parts import has_manager, has_parts, owed_in
 from qdeck_store.db.reader import Reader
@@ -11,6 +11,7 @@ from qdeck_store.insight import pipelines
 from qdeck_store.insight.pipelines import all_predecessors, is_other_task
 from qdeck_store.insight.pipelines import downstream as downstream
 from qdeck_store.insight.pipelines import in_order as in_order
+from qdeck_store.ranges import each_task, labels_of, numbers_of, piece
 from qdeck_store.records import Job
 from qdeck_store.states import WAITING, State
 
@@ -32,9 +33,11 @@ def latest_runs(reader: Reader, job: Job) -> list[Job]:
     if job.tasks and has_manager(reader, job.uid):
         # A DAG's new run leaves out the nodes that are done, and its outcome is that of the whole.
         return [restarts[-1]]
-    latest = {part.task_label: part for part in _parts(reader, job)}
+    if job.tasks and (whole := pipelines.latest_run(reader, job)).uid == restarts[-1].uid:
+        return [whole]
+    latest = {part.task_label: part for part in each_task(_parts(reader, job))}
     for restart in restarts:
-        latest |= {part.task_label: part for part in _parts(reader, restart) if part.task_label in latest}
+        latest |= {part.task_label: part for part in _with_labels(reader, restart, latest)}
     groups: dict[int, list[Job]] = defaultdict(list)
     for part in latest.values():
         groups[whole_uid(part)].append(part)
@@ -55,10 +58,25 @@ def _parts(reader: Reader, job: Job) -> list[Job]:
     return reader.tasks(job.uid) if job.tasks else [job]
 
 
+def _with_labels(reader: Reader, job: Job, labels: Collection[str | None]) -> Iterator[Job]:
+    """A task in a range keeps that row's uid."""
+    for part in _parts(reader, job):
+        if part.task_count:
+            by_label = labels_of(part)
+            found = (
+                by_label.index(int(each)) for each in labels if each and each.isdecimal() and int(each) in by_label
+            )
+            yield from (piece(part, numbers_of(part)[at : at + 1]) for at in found)
+        elif part.task_label in labels:
+            yield part
+
+
 def named_in(reader: Reader, cluster: str, refs: Sequence[str]) -> list[Job]:
     found = {ref: find(reader, cluster, ref) for ref in refs}
     for ref in (ref for ref, job in found.items() if job is None):
         raise UsageError(f"after: no job {ref} is known; `qdeck refresh` finds new ones.")
+    for job in (job for job in found.values() if job and job.task_count):
+        raise UsageError(f"after: {job.ref} is several tasks; name each of them, or all of {job.parent_ref}.")
     return [job for job in found.values() if job]
 
 

@@ -18,6 +18,7 @@ from qdeck_store.db.writing import jobs
 from qdeck_store.errors import PutOff, Refused, StoreError
 from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.profile import Ability
+from qdeck_store.ranges import first_task
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.units import MIB
@@ -97,7 +98,7 @@ class Inquiries:
 
         async def ask() -> Explanation:
             _charge_if(is_unasked, link)
-            return await with_figures(worker, job, await backend.explain(job))
+            return await with_figures(worker, job, await backend.explain(first_task(job)))
 
         return await self._once((*key, self.changes), link.config.poll, ask)
 

@@ -42,6 +42,8 @@ def targets_of(reader: Reader, job: Job, states: Collection[State]) -> list[Job]
 
 def whole_targets(reader: Reader, job: Job, states: Collection[State]) -> list[Job]:
     """Like `targets_of`, for a change that only the scheduler can make, and that must reach no other job."""
+    if job.task_count or job.is_unread:
+        raise Refused(f"{job.ref} is several tasks; name one of them, or all of {job.parent_ref}.")
     if job.is_stand_in:
         what = "runs in a pack with others" if job.pack_uid else "has not been submitted yet"
         raise Refused(f"{job.ref} {what}, so it can't be changed on its own.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from qdeck_daemon.actions.unrecorded import look_without_recording
 from qdeck_daemon.fleet import Worker
 from qdeck_daemon.polling.reconcile import ID_REUSED, dated_as
+from qdeck_store.db.ranges import as_one
 from qdeck_store.errors import QdeckError, Refused, StoreError
 from qdeck_store.records import Job
 
@@ -52,6 +53,8 @@ async def read_back(
             looked = await _look(worker, unconfirmed)
         except QdeckError:
             break
+        ranges = {job.uid: as_one(worker.link.reader, job) for job in unconfirmed if job.task_count}
+        looked = [job if job.uid not in ranges or job.id == ranges[job.uid].id else ranges[job.uid] for job in looked]
         seen |= {job.uid: job for job in looked}
         unconfirmed = [job for job in looked if not took_effect(job) and not job.state.is_final]
     worker.follower.follow(seen.values())

@@ -27,11 +27,13 @@ from qdeck_store.actions import ACTIONS
 from qdeck_store.answers import ActionResult, Progress
 from qdeck_store.db.manifests import manifest_of
 from qdeck_store.db.parts import earlier_attempts, has_manager
+from qdeck_store.db.ranges import current_rows
 from qdeck_store.errors import NotConnected, OutcomeUnknown, QdeckError, Refused
 from qdeck_store.insight import pipelines
 from qdeck_store.jobfile.building import with_secrets
 from qdeck_store.manifests import Manifest
 from qdeck_store.profile import Ability
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import UNLISTED, Job
 from qdeck_store.spec import JobSpec, Restart, given
 from qdeck_store.states import State
@@ -137,6 +139,10 @@ async def restart(
     job = link.reader.latest_attempt(job)
     request = _for_a_dag(job, request) if _is_dag(worker, job) else request
     parts = choosing.chosen(link.reader, choice._replace(job=job), request)
+    if ranges := [part for part in parts if part.task_count]:
+        # Each task keeps its earlier attempt, which takes a row of its own.
+        await link.tracker.divide([each.uid for each in ranges], IdSet(each.id for each in ranges), singly=True)
+        parts = [row for part in parts for row in current_rows(link.reader, part)]
     if not parts:
         return await _nothing_to_restart(worker, job, request)
     is_whole = parts == [job] and not (request.failed_only or request.cause)

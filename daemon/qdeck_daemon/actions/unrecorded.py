@@ -1,12 +1,13 @@
 """Looking at jobs while the store can't be written, so that a full disk doesn't keep a job from being killed."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from qdeck_daemon.actions.parts import targets_of
 from qdeck_daemon.polling import reconcile
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.packs import in_pack
+from qdeck_store.db.ranges import current_rows
+from qdeck_store.ranges import IdSet, JobsById, count_by_state
 from qdeck_store.records import Job
 from qdeck_store.states import LIVE, array_state
 
@@ -14,15 +15,18 @@ from qdeck_store.states import LIVE, array_state
 async def look_without_recording(link: ClusterLink, jobs: Sequence[Job]) -> list[Job]:
     """The jobs as a look would have stored them, except that one which has left stays `finishing`."""
     asked = {each.uid: each for job in jobs for each in targets_of(link.reader, job, LIVE)}
-    reports = {job.id: job for job in await link.backend.look_closely(list(asked.values()))} if asked else {}
+    reports = JobsById(await link.backend.look_closely(list(asked.values())) if asked else ())
+    listed = IdSet(reports.rows)
     now = link.clock.now()
     found = []
     for job in jobs:
-        if job.tasks is None:
+        if job.tasks is None and not job.task_count:
             found.append(_updated(link, job, reports, now))
             continue
-        tasks = [_updated(link, reconcile.dated_as(task, job), reports, now) for task in link.reader.tasks(job.uid)]
-        counts = dict(Counter(str(task.state) for task in tasks))
+        rows = current_rows(link.reader, job) if job.task_count else link.reader.tasks(job.uid)
+        rows = [each for row in rows for each in (listed.cut(row) if row.task_count else [row])]
+        tasks = [_updated(link, reconcile.dated_as(task, job), reports, now) for task in rows]
+        counts = count_by_state(tasks)
         if any(task.reason == reconcile.ID_REUSED for task in tasks):
             found.append(reconcile.superseded(job._replace(tasks=None), now))
         else:
@@ -30,7 +34,7 @@ async def look_without_recording(link: ClusterLink, jobs: Sequence[Job]) -> list
     return found
 
 
-def _updated(link: ClusterLink, job: Job, reports: Mapping[str, Job], now: float) -> Job:
+def _updated(link: ClusterLink, job: Job, reports: JobsById, now: float) -> Job:
     if job.is_stand_in:
         pack = link.reader.job(job.pack_uid or 0)
         return in_pack(job, _updated(link, pack, reports, now)) if pack else job

@@ -9,6 +9,7 @@ from qdeck_daemon.polling.outcomes import RetryLimit
 from qdeck_store.db.writing import jobs, partial_arrays
 from qdeck_store.db.writing.partial_arrays import PartialArray
 from qdeck_store.errors import NoAccounting, QdeckError
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -83,11 +84,11 @@ class ArrayChecks:
 
 def _is_conclusive(array: PartialArray, known: Sequence[Job], recorded: Sequence[Job], recorded_until: float) -> bool:
     """Whether the array's outcome can't depend on a task that accounting has yet to record."""
-    ids = {task.id for task in recorded}
+    ids = IdSet(task.id for task in recorded)
     # Accounting is written in order, and the tasks that no listing showed ended before those that one did.
-    if array.was_listed and all(task.id in ids for task in known):
+    if array.was_listed and all(ids.covers(task.id) for task in known):
         return True
     if any(task.state in (State.FAILED, State.CANCELLED) for task in (*known, *recorded)):
         return True
-    has_all_that_ran = all(task.id in ids for task in known if task.state is State.SUCCEEDED)
+    has_all_that_ran = all(ids.covers(task.id) for task in known if task.state is State.SUCCEEDED)
     return array.seen_at < recorded_until and has_all_that_ran

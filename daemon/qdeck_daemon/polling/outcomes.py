@@ -1,7 +1,7 @@
 """Asking accounting how the jobs that left the queue have ended."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from qdeck_backends.interface import ReadsRecords
@@ -9,8 +9,10 @@ from qdeck_backends.interface.traces import LeavesTraces, TraceKind
 from qdeck_daemon.polling import own_word, reconcile
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.recording import chunks
+from qdeck_store.bad_records import is_unreadable
 from qdeck_store.db.writing import jobs
 from qdeck_store.errors import NoAccounting, QdeckError
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 
 _TRIES = 20
@@ -51,18 +53,21 @@ class Outcomes:
             raise
         else:
             self._retry_limit.failures = 0
-            answered = {job.id for job in found}
-            lost = [job for job in waiting if job.id not in answered and not self._may_yet_be_recorded(job, now)]
-            reports = found + await self._given_up(lost, _NO_RECORD)
+            # A record that can't be read counts as none, but says more.
+            why = {job.id: job.reason for job in found if is_unreadable(job)}
+            found = [job for job in found if job.id not in why]
+            unanswered = IdSet(job.id for job in found).outside(waiting)
+            lost = [job for job in unanswered if not self._may_yet_be_recorded(job, now)]
+            reports = found + await self._given_up(lost, _NO_RECORD, why)
         await link.tracker.record_outcomes(asked_at, waiting, reports)
 
-    async def _given_up(self, lost: Sequence[Job], reason: str) -> list[Job]:
+    async def _given_up(self, lost: Sequence[Job], reason: str, by_id: Mapping[str, str | None] = {}) -> list[Job]:
         """Where the scheduler has nothing to say, a job's own record stands, whether it was being watched or not."""
         backend, now = self._link.backend, self._link.clock.now()
-        reports = {job.id: reconcile.given_up(job, reason) for job in lost}
+        reports = {job.id: reconcile.given_up(job, by_id.get(job.id) or reason) for job in lost}
         if not (isinstance(backend, LeavesTraces) and isinstance(backend, ReadsRecords)):
             return list(reports.values())
-        traces = ((job, backend.trace_of(job, has_record=True)) for job in lost)
+        traces = ((job, backend.trace_of(job, has_record=True)) for job in lost if not job.task_count)
         recorded = {job.id: job for job, trace in traces if trace and trace.kind is TraceKind.RECORD}
         with suppress(QdeckError):
             records = await backend.read_records(list(recorded.values())) if recorded else {}

@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
+from qdeck_store.bad_records import without_impossible_values
 from qdeck_store.db.writing.jobs import TaskGroup
+from qdeck_store.ranges import count_tasks
 from qdeck_store.records import JOB_FIELDS, Job, JobRecord
 from qdeck_store.runs import Interruption, Run, joined, with_run
 from qdeck_store.states import Cause, State, array_state
@@ -18,9 +20,8 @@ _FIELDS_OF_A_REPORT = ("reason", "native_state", "ended_at", "exit_code", "signa
 _WITHOUT_OUTCOME = (State.FINISHING, State.UNKNOWN, State.ENDED)
 _FIELDS_OF_ONE_TASK = ("hosts", "cpu_time", "peak_memory")
 _PLACE = ("parent_uid", "part_uid", "head_uid", "head_id", "replaced_by")
-_NOT_OF_AN_ARRAY = dict.fromkeys(
-    (*_PLACE, "parent_id", "task_id", "task_number", "params", "pack_uid", "is_owed", "stdout", "stderr", "record")
-)
+_OF_A_TASK = ("parent_id", "task_id", "task_count", "task_number", "params")
+_NOT_OF_AN_ARRAY = dict.fromkeys((*_PLACE, *_OF_A_TASK, "pack_uid", "is_owed", "stdout", "stderr", "record"))
 _INTERRUPTIONS: dict[str | None, Interruption] = {
     Cause.PREEMPTED: Interruption.PREEMPTED,
     Cause.NODE_FAILURE: Interruption.NODE_FAILURE,
@@ -284,9 +285,8 @@ def departed(job: Job, now: float) -> Job:
 
 def given_up(job: Job, reason: str) -> Job:
     """A report that a job's outcome will never be known."""
-    return Job(
-        job.id, State.ENDED, reason=reason, parent_id=job.parent_id, task_id=job.task_id, parent_uid=job.array_uid
-    )
+    ended = Job(job.id, State.ENDED, reason=reason, parent_id=job.parent_id, parent_uid=job.array_uid)
+    return ended._replace(task_id=job.task_id, task_count=job.task_count)
 
 
 def awaiting_tasks(array: Job) -> Job:
@@ -364,6 +364,7 @@ def array_from_tasks(array: Job, groups: Mapping[State, TaskGroup], now: float, 
 def with_array_rows(listed: Sequence[Job], cluster: str, now: float) -> list[Job]:
     """A listing as the store would have it, with uids from 1, for jobs that are shown without being stored."""
     families: dict[str, list[Job]] = {}
+    listed = without_impossible_values(listed)
     for job in sorted(listed, key=lambda each: (each.submitted_at or each.started_at or 0, len(each.id), each.id)):
         families.setdefault(job.parent_id or job.id, []).append(job._replace(cluster=cluster))
     rows: list[Job] = []
@@ -376,7 +377,9 @@ def with_array_rows(listed: Sequence[Job], cluster: str, now: float) -> list[Job
         for state in {task.state for task in tasks}:
             alike = [task for task in tasks if task.state is state]
             first_start = min((task.started_at for task in alike if task.started_at), default=None)
-            groups[state] = TaskGroup(len(alike), alike[0], first_start, max(task.ended_at or 0 for task in alike))
+            groups[state] = TaskGroup(
+                count_tasks(alike), alike[0], first_start, max(task.ended_at or 0 for task in alike)
+            )
         whole = array_from_tasks(array_of(tasks[0]), groups, now, None) if tasks else family[0]
         rows += [whole._replace(uid=uid), *tasks]
     return rows

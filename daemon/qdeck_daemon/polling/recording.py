@@ -6,8 +6,9 @@ from enum import Enum, auto
 from typing import TypeVar
 
 from qdeck_daemon.polling import own_word, reconcile
+from qdeck_store.bad_records import as_recorded
 from qdeck_store.db.watching import is_unconfirmed
-from qdeck_store.db.writing import job_records, jobs, partial_arrays
+from qdeck_store.db.writing import job_records, jobs, partial_arrays, ranges
 from qdeck_store.db.writing.partial_arrays import PartialArray
 from qdeck_store.db.writing.writer import Transaction
 from qdeck_store.records import Job, StateChange
@@ -130,9 +131,20 @@ class Recording:
     async def depart(self, ids: Iterable[str]) -> None:
         for chunk in chunks(list(ids)):
             for job in (await self._stored(chunk)).values():
-                if _is_open(job):
+                if job.is_unread:
+                    await self._drop_unread(job)
+                elif _is_open(job):
                     self.write(job, own_word.departed(job, self.now))
             await self.flush()
+
+    async def _drop_unread(self, job: Job) -> None:
+        """Its tasks have their own rows again, or else accounting is asked for them along with the array's others."""
+        if await ranges.remove_unless_alone(self._db, job):
+            self.written[job.id] = False
+            for uid in job.counted_in:
+                self._arrays_to_update.setdefault(uid, None)
+        else:
+            self.write(job, reconcile.merge(job, as_recorded(job), self.now))
 
     async def update_arrays(self, verdicts: Mapping[int, str | None]) -> None:
         await self.flush()

@@ -17,6 +17,7 @@ from qdeck_store.db.writing import jobs
 from qdeck_store.db.writing.jobs import Unanswered
 from qdeck_store.db.writing.shared_home import SharedHome
 from qdeck_store.errors import BadReply, NotConnected, OutcomeUnknown, QdeckError, Refused, StoreError, UsageError
+from qdeck_store.ranges import each_task
 from qdeck_store.records import Job
 from qdeck_store.spec import JobSpec
 
@@ -129,6 +130,9 @@ class Submissions:
         async with self._link.writer.transaction() as db:
             spec = await jobs.submitted_spec(db, sent.tag)
             command = spec.command_line if spec else None
+            if spec and (spec.sweep or spec.part_of):
+                # Each of these tasks has values, or an earlier attempt, of its own.
+                made = list(each_task(made))
             stamped = [
                 job._replace(
                     tag=sent.tag,

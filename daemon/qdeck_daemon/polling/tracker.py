@@ -6,11 +6,16 @@ from contextlib import asynccontextmanager
 
 from qdeck_backends.interface import Backend, ListsEndedTasks
 from qdeck_daemon.polling import own_word, reconcile
+from qdeck_daemon.polling.dividing import Dividing
 from qdeck_daemon.polling.joining import Joining
 from qdeck_daemon.polling.listing import OnProgress, QueueListing, read_listing
 from qdeck_daemon.polling.recording import Recording, ReportSource, chunks
+from qdeck_store.bad_records import as_unread_tasks, is_unreadable, without_impossible_values
 from qdeck_store.db.writing import jobs, parts, unconfirmed
 from qdeck_store.db.writing.writer import Transaction, Writer
+from qdeck_store.errors import Refused
+from qdeck_store.jobfile.task_ranges import MAX_TASKS
+from qdeck_store.ranges import IdSet, count_tasks, each_task
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -49,7 +54,7 @@ class JobTracker:
     async def record_new(self, db: Transaction, listed: Sequence[Job]) -> set[str]:
         """Enter those of an unfinished first listing's jobs that the store lacks, and give their ids."""
         stored = await self._latest(db, [job.id for job in listed])
-        new = [job for job in listed if job.id not in stored]
+        new = without_impossible_values([job for job in listed if job.id not in stored])
         await self._record(db, ReportSource.FIRST_LISTING, new)
         return {job.id for job in new}
 
@@ -57,11 +62,13 @@ class JobTracker:
         """Gives the ids of the jobs that have left the queue and have no outcome yet."""
         if self._live is None:
             self._live = await jobs.live_ids(db, self._cluster)
+        changed, dividing = await self._prepared(db, listing.changed, listing.narrowed)
+        listing.changed, listing.narrowed = [], []
         newer = {job_id: at for job_id, at in self._reported_at.items() if at > listing.asked_at}
         await unconfirmed.drop_confirmed(db)
         to_confirm = await unconfirmed.ids(db, self._cluster)
-        gone = (listing.missing(self._live) | listing.missing(to_confirm)) - newer.keys()
-        changed, listing.changed = listing.changed, []
+        gone = (listing.missing(dividing.as_divided(self._live)) | listing.missing(to_confirm)) - newer.keys()
+        gone = await self._unless_unread(db, gone, listing.unread)
         source = ReportSource.FIRST_LISTING if as_history else ReportSource.QUEUE
         await self._record(db, source, (job for job in changed if job.id not in newer), gone)
         # What was written meanwhile may differ from a record that this listing skipped as unchanged.
@@ -87,17 +94,84 @@ class JobTracker:
         else:
             reports = await self._backend.look(asked)
         async with self._writer.transaction() as db:
+            prepared, _ = await self._prepared(db, reports)
             if closely:
-                await self._record_later_arrays(db, reports)
-            gone = await jobs.live_ids(db, self._cluster, [job.uid for job in asked])
+                await self._record_later_arrays(db, prepared)
+            gone = await self._live_among(db, asked)
             gone |= await unconfirmed.ids(db, self._cluster) & {job.id for job in asked}
-            gone -= {job.id for job in reports}
-            gone = await self._record_unless_outdated(db, ReportSource.QUEUE, asked_at, reports, gone)
+            gone -= {job.id for job in prepared}
+            gone = await self._unless_unread(db, gone, list(filter(is_unreadable, reports)))
+            gone = await self._record_unless_outdated(db, ReportSource.QUEUE, asked_at, prepared, gone)
         stored = await self.stored(uids)
         if self.settle and (gone or any(job.state is State.FINISHING and job.left_at for job in stored)):
             await self.settle(gone)
             return await self.stored(uids)
         return stored
+
+    async def _live_among(self, db: Transaction, asked: Sequence[Job]) -> set[str]:
+        live = await jobs.live_ids(db, self._cluster, [job.uid for job in asked])
+        if ranges := [job for job in asked if job.task_count]:
+            # Some of their tasks may have other rows by now.
+            of_arrays = await jobs.live_ids(db, self._cluster, {job.array_uid or 0 for job in ranges})
+            live.update(filter(IdSet(job.id for job in ranges).covers, of_arrays))
+        return live
+
+    async def _unless_unread(self, db: Transaction, gone: set[str], unread: Sequence[Job]) -> set[str]:
+        """An array's record that can't be read may be about any of its tasks, and a list of tasks any that wait."""
+        wholes = {job.id for job in unread if not job.parent_id}
+        lists = {job.parent_id or "" for job in unread if job.is_unread}
+        if not (gone and (prefixes := (*wholes, *lists))):
+            return gone
+        doubted = (await self._latest(db, [job_id for job_id in gone if job_id.startswith(prefixes)])).values()
+        return gone - {
+            job.id for job in doubted if job.parent_id in wholes or (job.parent_id in lists and job.state.is_waiting)
+        }
+
+    async def _with_unread_as_tasks(self, db: Transaction, reports: Sequence[Job]) -> Sequence[Job]:
+        """An array's row is derived from its tasks, so only one of those can tell that its record is unreadable."""
+        ids = [job.id for job in reports if job.state is State.UNKNOWN and not job.parent_id and is_unreadable(job)]
+        arrays = {job.id for job in (await self._latest(db, ids)).values() if job.tasks and not job.state.is_final}
+        return [as_unread_tasks(job) if job.id in arrays else job for job in reports] if arrays else reports
+
+    async def _prepared(
+        self, db: Transaction, reports: Sequence[Job], unchanged: Sequence[Job] = ()
+    ) -> tuple[Sequence[Job], Dividing]:
+        """Every report comes through here first. It can then be stored, and is about one stored row or none."""
+        dividing = Dividing(db, self._cluster)
+        reports = await self._with_unread_as_tasks(db, without_impossible_values(reports))
+        aligned = await dividing.align(reports, unchanged)
+        self._note_divided(db, dividing)
+        return aligned, dividing
+
+    async def divide(self, uids: Collection[int], ids: IdSet, *, singly: bool) -> None:
+        """Give the tasks of these ranges that the ids name rows apart from the rest, or with `singly` one each."""
+
+        def pieces(row: Job) -> list[Job]:
+            if not singly:
+                return ids.cut(row)
+            return [*ids.outside([row]), *(task._replace(uid=row.uid) for task in each_task(ids.within([row])))]
+
+        async with self._writer.transaction() as db:
+            dividing = Dividing(db, self._cluster)
+            rows = [row for row in await jobs.by_uid(db, uids) if row.task_count]
+            if singly and (count := count_tasks(ids.within(rows))) > MAX_TASKS:
+                raise Refused(f"That is {count:,} tasks, and the limit is {MAX_TASKS:,} at a time.")
+            await dividing.save((row, pieces(row)) for row in rows)
+            self._note_divided(db, dividing)
+
+    def _note_divided(self, db: Transaction, dividing: Dividing) -> None:
+        for job_id, pieces in dividing.pieces.items():
+            if job_id in self._reported_at:
+                self._note_reported(pieces, self._reported_at[job_id])
+        if dividing.pieces:
+            db.after_commit.append(lambda: self._keep_live(dividing))
+
+    def _keep_live(self, dividing: Dividing) -> None:
+        if self._live is not None:
+            self._live = dividing.as_divided(self._live)
+        if self.successor:
+            self.successor._keep_live(dividing)
+        self._changed()
 
     async def _record_later_arrays(self, db: Transaction, reports: Sequence[Job]) -> None:
         """That an array is another job stands even if a listing, which can't tell, has answered meanwhile."""
@@ -123,6 +197,7 @@ class JobTracker:
 
     async def adopt(self, db: Transaction, submitted: Sequence[Job], *, is_reply: bool) -> Job:
         """Enter the jobs of a submit's reply, or those found by its tag; gives the job's or the array's row."""
+        submitted, _ = await self._prepared(db, submitted)
         await self._record_unless_outdated(
             db, ReportSource.SUBMIT if is_reply else ReportSource.SEARCH, time.monotonic(), submitted
         )
@@ -144,13 +219,17 @@ class JobTracker:
 
     async def record_outcomes(self, asked_at: float, asked: Sequence[Job], reports: Sequence[Job]) -> None:
         """Accounting may take longer than several polls, and its answer stands unless they saw the job again."""
-        left_at = {job.id: (job.uid, job.left_at) for job in asked}
+        # A range's pieces have other uids and ids, and are known by their array.
+        left_at = {(job.array_uid if job.task_count else job.uid, job.left_at) for job in asked}
+        asked_ids = IdSet(job.id for job in asked)
         async with self._writer.transaction() as db:
-            stored = await self._latest(db, [job.id for job in reports if job.id in left_at])
+            reports, _ = await self._prepared(db, reports)
+            stored = await self._latest(db, [job.id for job in reports if asked_ids.covers(job.id)])
             moved = {
                 job.id
                 for job in stored.values()
-                if not own_word.awaits_outcome(job) or (job.uid, job.left_at) != left_at[job.id]
+                if not own_word.awaits_outcome(job)
+                or left_at.isdisjoint([(job.uid, job.left_at), (job.array_uid, job.left_at)])
             }
             reports = [job for job in reports if job.id not in moved]
             await self._record(db, ReportSource.ACCOUNTING, reports)
@@ -159,6 +238,7 @@ class JobTracker:
     async def record_unseen(self, asked_at: float, ended: Sequence[Job], *, as_import: bool) -> None:
         """Enter those of accounting's jobs that no poll saw."""
         async with self._writer.transaction() as db:
+            ended, _ = await self._prepared(db, ended)
             stored = await self._latest(db, list({job.id for job in ended} | {job.parent_id or "" for job in ended}))
             unseen = [
                 job
@@ -185,6 +265,7 @@ class JobTracker:
 
         Each array among the verdicts gets its outcome. Its verdict is None, or says why tasks may be missing.
         """
+        tasks, _ = await self._prepared(db, tasks)
         recording = await self._recording(db, ReportSource.ACCOUNTING)
         await recording.add_tasks(tasks)
         await self._finish(db, recording, verdicts)
@@ -258,5 +339,6 @@ class JobTracker:
 async def _in_scheduler(db: Transaction, watched: Sequence[Job]) -> list[Job]:
     """What to ask the scheduler about, to learn of these."""
     others = await jobs.by_uid(db, {job.pack_uid for job in watched if job.pack_uid})
+    others += await jobs.by_uid(db, {job.array_uid or 0 for job in watched if job.is_unread})
     others += await parts.live_parts(db, [job.uid for job in watched if job.tasks])
-    return list({job.uid: job for job in (*others, *watched) if not job.is_stand_in}.values())
+    return list({job.uid: job for job in (*others, *watched) if not (job.is_stand_in or job.is_unread)}.values())

@@ -12,6 +12,7 @@ from qdeck_store.db.waits import Wait, wait_of, waits_of
 from qdeck_store.db.writing import waits
 from qdeck_store.db.writing.writer import Writer
 from qdeck_store.insight.pipelines import as_listed
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.dependencies import AWAITS_RELEASE, after_failed_dependency
@@ -53,8 +54,8 @@ class Waits:
             return await send(others) if others else {}
 
     async def _note_hold(self, wait: Wait, jobs: Sequence[Job], is_held: bool) -> None:
-        of_arrays = {task.id for job in jobs if job.tasks for task in self._reader.tasks(job.uid)}
-        holds = {job_id: held for job_id, held in wait.holds.items() if job_id not in of_arrays}
+        named = IdSet(row.id for job in jobs for row in (self._reader.tasks(job.uid) if job.tasks else [job]))
+        holds = {job_id: held for job_id, held in wait.holds.items() if not named.covers(job_id)}
         await self.save(replace(wait, holds=holds | {job.id: is_held for job in jobs}))
 
     def explain(self, job: Job) -> Explanation | None:

@@ -26,6 +26,7 @@ from qdeck_store.forms import Field
 from qdeck_store.log_search import LogExcerpt, LogSearch
 from qdeck_store.manifests import Results
 from qdeck_store.profile import TargetKind
+from qdeck_store.ranges import TaskRow
 from qdeck_store.records import Job
 from qdeck_store.sessions import Forward, JupyterServer
 from qdeck_store.spec import JobSpec, Resize, Restart, ShellSpec
@@ -209,6 +210,8 @@ class Act(JobChange[list[ActionResult]], frozen=True):
     action: str
     uids: list[int]
     filters: tuple[str, ...] = ()
+    # By uid, each range's id and task ids as the user saw them. Its row may have lost tasks since.
+    ranges: dict[int, TaskRow] = {}
 
 
 class RestartJobs(JobChange[list[ActionResult]], frozen=True):
@@ -259,6 +262,14 @@ class Look(Request[None], frozen=True):
     """Bring one job up to date in the store."""
 
     uid: int
+
+
+class DivideRanges(Request[None], frozen=True):
+    """Give the tasks of these rows that the ids name rows apart from the rest, or with `singly` one each."""
+
+    uids: list[int]
+    ids: list[str]
+    singly: bool = False
 
 
 class ReadRecords(Request[dict[int, str]], frozen=True):

@@ -27,6 +27,7 @@ from qdeck_store.db.job_filters import (
     job_text,
     matching,
     state_is,
+    task_condition,
 )
 from qdeck_store.db.paging import Dataset, Order, Query
 from qdeck_store.db.reader import Reader
@@ -79,7 +80,7 @@ def _tasks(uid: int) -> Dataset[Job]:
         scope=rows.tasks_of(str(int(uid))),
         orders={"task": Order(rows.TASK_NUMBER)},
         fields=TASK_MATCHERS,
-        condition=None,
+        condition=task_condition,
     )
 
 

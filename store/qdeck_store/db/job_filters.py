@@ -21,6 +21,7 @@ from qdeck_store.db.filters import (
 )
 from qdeck_store.db.reader import Reader
 from qdeck_store.errors import UsageError
+from qdeck_store.ranges import tasks_in
 from qdeck_store.records import Job
 from qdeck_store.states import STATE_WORDS
 from qdeck_store.text.units import parse_duration, parse_size
@@ -94,6 +95,43 @@ JOB_MATCHERS: dict[str, Matcher] = {
 TASK_MATCHERS = JOB_MATCHERS | {"state": word_of(STATE_WORDS, state_is), "id": _task_or_array_id}
 
 
+def task_condition(terms: Sequence[Term]) -> Condition:
+    """A range matches only where each of its tasks is sure to, so that no action reaches one that was left out."""
+    condition = compile_terms(terms, TASK_MATCHERS, job_text)
+    doubts = [_may_tell_apart(term, value) for term in terms if term.field in (None, "id") for value in term.values]
+    if not (known := [each for each in doubts if each]):
+        return condition
+    doubt = join("OR", known)
+    return join("AND", [condition, Condition(f"(task_count IS NULL OR {doubt.sql} IS NOT 1)", doubt.parameters)])
+
+
+def _may_tell_apart(term: Term, value: str) -> Condition | None:
+    """Holds for a range if the value could match the ids of some of its tasks and not of others."""
+    value = value.rpartition(":")[2] if term.field is None else value
+    if not re.search(r"[0-9]\**$", value):
+        return None
+    if term.field and "*" not in value:
+        # A task that is named in full has a row of its own, or else is in the range whose ends lie around it.
+        if not (task := tasks_in(value)):
+            return None
+        last = "CAST(substr(id, instr(id, '-') + 1) AS INTEGER)"
+        first = "CAST(substr(id, instr(id, '[') + 1) AS INTEGER)"
+        step = "max(1, CAST(substr(id, instr(id || ':', ':') + 1) AS INTEGER))"
+        number = task.numbers[0]
+        inside = f"{number} BETWEEN {first} AND {last} AND ({number} - {first}) % {step} = 0"
+        return Condition(f"(instr(id, ?) = 1 AND {inside})", (task.prefix,))
+    if term.field is None and not re.fullmatch(r"[0-9_.*-]+", value):
+        return None
+    # Where it matches something that all the tasks have, their numbers don't matter.
+    shared = join("OR", [like(each, value, "{}" if term.field else "%{}%") for each in _shared_columns(term)])
+    same_array = like("parent_id", re.split("[_.]", value)[0], "%{}") if re.search("[_.]", value) else Condition("1")
+    return Condition(f"({shared.sql} IS NOT 1 AND {same_array.sql})", (*shared.parameters, *same_array.parameters))
+
+
+def _shared_columns(term: Term) -> tuple[str, ...]:
+    return ("parent_id",) if term.field else ("parent_id", "name", "user", "queue")
+
+
 def applies_to_array_row(term: Term) -> bool:
     """Whether an array's own row must match the term too, which spares reading the tasks of most arrays."""
     return not term.negated and term.field in (None, "state", "cluster", "user")
@@ -104,7 +142,7 @@ def job_condition(terms: Sequence[Term]) -> Condition:
     own = compile_terms(terms, JOB_MATCHERS, job_text)
     if not terms:
         return own
-    array, task = _array_condition(terms), compile_terms(terms, TASK_MATCHERS, job_text)
+    array, task = _array_condition(terms), task_condition(terms)
     return Condition(
         f"CASE WHEN tasks IS NULL OR NOT EXISTS ({_ITS_TASKS}) THEN {own.sql}"
         f" WHEN {array.sql} THEN EXISTS ({_ITS_TASKS} AND {task.sql}) END",
@@ -126,6 +164,11 @@ def can_stop_matching(filters: Collection[str]) -> bool:
         term.field not in _LASTING_FIELDS if term.field else term.values[0].lower() in STATE_WORDS
         for term in _terms(filters)
     )
+
+
+def ids_in(text: str) -> list[str]:
+    """The words of a filter that may be ids or REFs."""
+    return [value for term in _terms([text]) if term.field in (None, "id") for value in term.values]
 
 
 def matching(reader: Reader, uids: Collection[int], filters: Collection[str]) -> list[Job]:
@@ -151,7 +194,7 @@ def one_of_each_kind(reader: Reader, uids: Collection[int], filters: Collection[
 
 def _select_matching(reader: Reader, uids: Collection[int], filters: Collection[str], clause: str) -> list[Job]:
     terms = _terms(filters)
-    array, task = _array_condition(terms), compile_terms(terms, TASK_MATCHERS, job_text)
+    array, task = _array_condition(terms), task_condition(terms)
     chosen = "SELECT value FROM json_each(?)"
     query = (
         f"SELECT {rows.JOB_COLUMNS} FROM jobs AS task"

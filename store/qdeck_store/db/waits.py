@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from qdeck_store.db.reader import Reader
 from qdeck_store.db.rows import scheduler_tasks_of
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 from qdeck_store.text.typed_json import from_json
 
@@ -21,6 +22,11 @@ class Wait(Struct, frozen=True):
     is_over: bool = False
 
     def user_holds(self, job: Job) -> bool:
+        if job.parent_id and job.id not in self.holds:
+            # It may have been part of a range that has been divided since.
+            for job_id in reversed(self.holds):
+                if job_id.endswith("]") and IdSet([job_id]).covers(job.id):
+                    return self.holds[job_id]
         return self.holds.get(job.id, self.holds.get(job.parent_id or "", self.is_held))
 
 

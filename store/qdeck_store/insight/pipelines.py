@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from qdeck_store.db import dependencies
 from qdeck_store.db.dependencies import ALL
 from qdeck_store.db.parts import has_manager
+from qdeck_store.db.ranges import task_in_range
 from qdeck_store.db.reader import Reader
 from qdeck_store.records import Job
 
@@ -23,7 +24,7 @@ def as_listed(reader: Reader, job: Job) -> Job:
 
 def named_by(reader: Reader, job: Job, job_id: str) -> Job | None:
     """The job that an id meant to this one, as ids get reused. A dependency may also be added while a job waits."""
-    found = reader.jobs_with_id(job_id, job.cluster)
+    found = [*reader.jobs_with_id(job_id, job.cluster), *task_in_range(reader, job.cluster, job_id)]
     submitted, waited_until = job.submitted_at or job.started_at or 0, job.started_at or job.ended_at or math.inf
     # A listing is in no order, so a lower uid alone would miss some.
     earlier = [each for each in found if each.uid < job.uid or 0 < (each.submitted_at or 0) <= submitted + _TIME_SLACK]

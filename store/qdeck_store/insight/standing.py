@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from qdeck_store.limits import Demand, Limit, LimitKind, Per, Resource, Standing
+from qdeck_store.ranges import count_tasks
 from qdeck_store.records import Job
 from qdeck_store.spec import Resize, given
 from qdeck_store.states import State
@@ -197,7 +198,7 @@ def _with_jobs(limit: Limit, counted: Sequence[tuple[float, Sequence[Job]]]) -> 
         used = max((amount for amount, _ in counted), default=0)
         counted = [(amount, jobs) for amount, jobs in counted if amount == used]
     else:
-        used = sum(amount * len(jobs) for amount, jobs in counted)
+        used = sum(amount * count_tasks(jobs) for amount, jobs in counted)
     ids = dict.fromkeys(job.parent_id or job.id for _, jobs in counted for job in jobs)
     return replace(limit, used=used if limit.used is None else limit.used, job_ids=tuple(ids)[:_MOST_JOBS_NAMED])
 

@@ -17,7 +17,7 @@ def parse_runs(text: str) -> list[range]:
     for part in re.sub(r"\s*([-:,])\s*", r"\1", " ".join(text.replace("–", "-").split())).split(","):
         match = _RUN.fullmatch(part)
         if not match:
-            raise UsageError(f"{text!r} is not a list of tasks; write it like 1-50, 1-99:2 or 3,7,9.")
+            raise UsageError(f"{text[:200]!r} is not a list of tasks; write it like 1-50, 1-99:2 or 3,7,9.")
         first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
         if last < first or step == 0:
             raise UsageError(f"{part!r} holds no task. A range must count upwards, in steps of at least 1.")

@@ -102,9 +102,8 @@ def test_damage_gives_jobs_or_a_bad_reply(captured, site, start, length, junk):
         (b"error: commlib error", "not recognised"),
         (b"<job_info></job_info>", "not recognised"),
         (document(b"<state>r</state>"), "without a number"),
-        (document(row(more=b"<tasks>1-4000000000:1</tasks>")), "limit"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_bad_replies_are_refused(data, words):
     with pytest.raises(BadReply, match=words):

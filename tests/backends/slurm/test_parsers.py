@@ -76,7 +76,7 @@ def test_any_name_is_one_job_however_the_reply_is_cut(name, chunk_size):
     records = [each for at in range(0, len(output), chunk_size) for each in table.feed(output[at : at + chunk_size])]
     table.finish()
     assert len(records) == 9
-    assert next(jobs.parse_record(records[-1])).name == decode(name)
+    assert jobs.parse_record(records[-1])[0].name == decode(name)
 
 
 def test_records_do_not_depend_on_the_marker():

@@ -25,9 +25,14 @@ def test_compressed_ids_stand_for_exactly_the_same_jobs(job_ids):
 
 def test_ranges_with_steps_and_throttles():
     assert [each.id for each in ids.expand("45_[1-5:2,50%3]")] == ["45_1", "45_3", "45_5", "45_50"]
+    assert ids.expand("45_[2,5-4000000%3]") == [
+        ("45_2", "45", "2", None),
+        ("45_[5-4000000]", "45", "5-4000000", 3999996),
+    ]
+    assert ids.compress(["45_[5-4000000]", "45_4", "46_[1-5:2]"]) == ["45_[4-4000000]", "46_[1,3,5]"]
 
 
-@pytest.mark.parametrize("text", ["", "7_[1-", "7_[1-3,...]", "7_[1-999999999]", "x"])
+@pytest.mark.parametrize("text", ["", "7_[1-", "7_[1-3,...]", "7_[1-99999999999]", "x"])
 def test_a_cut_or_endless_id_is_refused(text):
     with pytest.raises(BadReply):
         ids.expand(text)

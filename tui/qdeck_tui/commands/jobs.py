@@ -8,6 +8,7 @@ from qdeck import listing
 from qdeck.fields import job_fields
 from qdeck.freshness import as_of, is_stale
 from qdeck.job_words import gpu_request
+from qdeck_store.ranges import each_task
 from qdeck_store.records import Cluster, Job
 from qdeck_store.states import STATE_WORDS
 from qdeck_tui.commands import cells
@@ -63,7 +64,7 @@ def jobs(
         session, " ".join(words), cluster, states=states, with_ended=with_ended, tasks=tasks, user=user, account=account
     )
     if as_json:
-        print_json(job_fields(job, clusters) for job in found)
+        print_json(job_fields(job, clusters) for job in each_task(found))
     else:
         empty = (
             "No jobs." if with_ended or states or words or user or account else "No live jobs; --all lists ended ones."

@@ -8,6 +8,7 @@ import msgspec
 from qdeck.session import Session
 from qdeck_store.errors import Refused
 from qdeck_store.files import replace_file
+from qdeck_store.ranges import each_task
 from qdeck_store.records import Job
 
 TICKET_NAME = "qdeck-ticket.json"
@@ -66,6 +67,6 @@ class Ticket(msgspec.Struct):
         rows: dict[int, Job] = {}
         for sent in self.jobs:
             job = sent.find(session)
-            tasks = {row.task_id: row for row in session.reader.tasks(job.uid)}
+            tasks = {row.task_id: row for row in each_task(session.reader.tasks(job.uid))}
             rows |= {task: tasks.get(str(task - sent.offset), job) for task in sent.tasks}
         return rows

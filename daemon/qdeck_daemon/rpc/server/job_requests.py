@@ -30,6 +30,7 @@ from qdeck_store.db.writing.jobs import update_spec
 from qdeck_store.errors import QdeckError, Refused, StoreError, UsageError
 from qdeck_store.forms import parse_values
 from qdeck_store.profile import Operation, TargetKind
+from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job, Node
 from qdeck_store.spec import JobSpec
 from qdeck_store.states import LIVE, WAITING, State
@@ -72,6 +73,7 @@ async def act(services: Services, caller: Caller, request: messages.Act) -> list
         raise UsageError(f"There is no action {request.action!r}.")
     groups: dict[tuple[str, str], list[Job]] = defaultdict(list)
     for job in fleet.reader.jobs_by_uid(request.uids):
+        job = job._replace(**request.ranges[job.uid]._asdict()) if job.uid in request.ranges else job
         stuck = request.action == "release" and job.state is State.ERROR
         groups[job.cluster, "clear" if stuck else request.action].append(job)
     workers = {cluster: fleet.worker(cluster) for cluster, _ in groups}
@@ -169,6 +171,14 @@ async def look(services: Services, caller: Caller, request: messages.Look) -> No
     worker, job = services.fleet.job(request.uid)
     await worker.link.survey_if_due()
     await (confirm(worker.link, job) if job.state.is_final else worker.link.tracker.look([job]))
+
+
+@handles(messages.DivideRanges)
+async def divide_ranges(services: Services, caller: Caller, request: messages.DivideRanges) -> None:
+    rows = services.fleet.reader.jobs_by_uid(request.uids)
+    for cluster in {row.cluster for row in rows}:
+        uids = [row.uid for row in rows if row.cluster == cluster]
+        await services.fleet.worker(cluster).link.tracker.divide(uids, IdSet(request.ids), singly=request.singly)
 
 
 @handles(messages.ReadRecords)

@@ -1,6 +1,5 @@
 """Sending an action for some jobs, and telling the user how it went."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from qdeck_store.actions import ACTIONS
 from qdeck_store.answers import ActionResult, Progress
 from qdeck_store.errors import OutcomeUnknown, QdeckError
 from qdeck_store.jobfile.task_ranges import format_tasks
+from qdeck_store.ranges import count_by_state, count_tasks
 from qdeck_store.records import Job
 from qdeck_store.states import array_state
 from qdeck_store.text.safe import one_line
@@ -32,8 +32,8 @@ def named(jobs: Sequence[Job]) -> str:
     """`hpc:7`, or `2 jobs and 40 tasks`."""
     if len(jobs) == 1:
         return jobs[0].ref
-    tasks = sum(job.parent_uid is not None for job in jobs)
-    counts = {"job": len(jobs) - tasks, "task": tasks}
+    tasks = count_tasks(job for job in jobs if job.parent_uid is not None)
+    counts = {"job": count_tasks(jobs) - tasks, "task": tasks}
     return " and ".join(plural(number, noun) for noun, number in counts.items() if number)
 
 
@@ -51,8 +51,9 @@ def job_lines(action: str, parts: Sequence[Part], width: int) -> list[Line]:
 def _description(action: str, part: Part) -> Line:
     row = part.row
     if not row.tasks:
-        return [*fitted(state_label(row.state), 13), Span(row.name or "")]
-    counts = row.tasks if part.is_whole else Counter(job.state.value for job in part.jobs)
+        size = [Span(f"{plural(row.task_count, 'task')}  ", "warn")] if row.task_count else []
+        return [*fitted(state_label(row.state), 13), *size, Span(row.name or "")]
+    counts = row.tasks if part.is_whole else count_by_state(part.jobs)
     if action in ACTIONS:
         counts = {state: number for state, number in counts.items() if state in offered_states(action)}
     share, total = sum(counts.values()), sum(row.tasks.values())
@@ -82,7 +83,8 @@ async def carry_out(view: View[Any], action: str, parts: Sequence[Part]) -> None
     try:
         results = await session.run(controlling.apply_to_parts, action, parts, on_loop(report))
         are_tasks = len(results) == len(jobs) and all(job.parent_uid for job in jobs)
-        tell(view, done, results, "task" if are_tasks else "job")
+        noun = "row" if any(job.task_count for job in jobs) else "task" if are_tasks else "job"
+        tell(view, done, results, noun)
     except QdeckError as error:
         view.notify(str(error), severity="error")
     finally:

@@ -101,6 +101,8 @@ def _info(job: Job, context: Context) -> Line:
         trouble = [(state, job.tasks[state]) for state in (State.FAILED, State.ERROR) if job.tasks.get(state)]
         flags = [Span(f" {STATES[state][0]}{number:,}", "bad") for state, number in trouble]
         return [*task_bar(job.tasks, 6), Span(f" {done:,}/{sum(job.tasks.values()):,}", "dim"), *flags]
+    if job.task_count:
+        return [Span(plural(job.task_count, "task")), Span(f" {job.reason or ''}", "dim")]
     if job.state is State.FAILED:
         return [Span(_outcome(job) or job.reason or "", "bad")]
     if job.warnings:
