@@ -93,7 +93,7 @@ def _from_cold(cluster):
 
 
 def _polls(cluster):
-    """The daemon's CPU time for the first poll, and the mean for later ones, of which every second lists the nodes."""
+    """The daemon's CPU time for the first poll, and the mean for later ones."""
     with Home() as home, Cluster(0, 0) as empty:
         # So that the daemon's start-up doesn't count as part of the first poll.
         home.configure(other=empty.table)

@@ -15,7 +15,7 @@ from qdeck.measuring import measure
 from qdeck_store.activity import Sample
 from qdeck_store.answers import Usage
 from qdeck_store.db.watching import is_unconfirmed
-from qdeck_store.errors import QdeckError, StoreError
+from qdeck_store.errors import PutOff, QdeckError, StoreError
 from qdeck_store.insight.sizing import hungriest_task, longest_run
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
@@ -26,6 +26,9 @@ from qdeck_tui.dashboard.threads import in_thread
 # Longer than a keyboard waits before it repeats a key.
 REST = 0.6
 _FRESH_FOR = 60
+# A question this soon after a key or a click is taken to be the user's.
+_AFTER_TOUCH = 3
+_ASK_AGAIN_AFTER = 10
 _MOST_KEPT = 200
 # A job keeps one sample a minute.
 _SHORTEST_PLOTTED = 120
@@ -46,7 +49,10 @@ class Insight:
 
 
 class Insights:
-    """The cluster is asked when the cursor comes to a job or its state changes, never just because time passes."""
+    """The cluster is asked when the cursor comes to a job or its state changes, never just because time passes.
+
+    A question that no key or click led to counts towards the polling budget, which may put it off.
+    """
 
     def __init__(self, session: DashboardSession, arrived: Callable[[], None]) -> None:
         self._session, self._arrived = session, arrived
@@ -75,6 +81,7 @@ class Insights:
             self._task.cancel()
 
     async def _find_out(self, job: Job, insight: Insight, *, ask: bool) -> None:
+        began = time.monotonic()
         if job.tasks:
             with suppress(StoreError):
                 stored, insight.measured, insight.longest_run = await self._session.store.read(
@@ -87,13 +94,25 @@ class Insights:
         lasting = job.state.is_final and not insight.error
         if ask and not (insight.asked_at and (lasting or time.time() - insight.asked_at < _FRESH_FOR)):
             await asyncio.sleep(REST)
-            insight.asked_at = time.time()
-            await in_thread(self._ask, job, insight)
+            touched_at = self._session.touched_at
+            is_unasked = began - touched_at > _AFTER_TOUCH
+            while not await in_thread(self._ask, job, insight, is_unasked):
+                self._arrived()
+                is_unasked = not await self._is_touched_soon(touched_at)
             self._arrived()
 
-    def _ask(self, job: Job, insight: Insight) -> None:
+    async def _is_touched_soon(self, last_touched_at: float) -> bool:
+        for _ in range(_ASK_AGAIN_AFTER):
+            await asyncio.sleep(1)
+            if self._session.touched_at != last_touched_at:
+                return True
+        return False
+
+    def _ask(self, job: Job, insight: Insight, is_unasked: bool) -> bool:
+        """False if the question was put off."""
+        asked_before, insight.asked_at = insight.asked_at, time.time()
         try:
-            with self._session.for_background() as session:
+            with self._session.for_background(is_unasked=is_unasked) as session:
                 # The daemon reads the records of jobs that have ended by itself, and says in the store if it can't.
                 if not job.state.is_final:
                     insight.record_error = update_records(session, [job]).get(job.uid)
@@ -103,8 +122,12 @@ class Insights:
                 if (insight.measured.elapsed(time.time()) or 0) > _SHORTEST_PLOTTED:
                     insight.samples = recorded(session, insight.measured)
             insight.error = None
+        except PutOff:
+            insight.asked_at = asked_before
+            return False
         except QdeckError as error:
             insight.error = str(error)
+        return True
 
     def _is_unmeasured(self, task: Job) -> bool:
         if (
