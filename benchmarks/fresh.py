@@ -27,7 +27,8 @@ _ROW = {
     "qdeck": re.compile(r"(fresh-\d+) +\S (\w+)"),
     "turm": re.compile(r"^│(?=.*?(fresh-\d+))(\w+) "),
 }
-_STAGES = {"pending": 0, "PD": 0, "running": 1, "R": 1}
+# Any other state, `finishing` and CG among them, shows that the job has ended.
+_STAGES = {"held": 0, "pending": 0, "PD": 0, "running": 1, "R": 1}
 _ENDED = 2
 
 
@@ -67,11 +68,11 @@ def _on_screen(bed):
             for ref in refs:
                 # With Slurm's own tool, so that qdeck has no more warning than turm.
                 bed.admin("slurm", f"scontrol release {ref.partition(':')[2]}")
-                time.sleep(chance.uniform(2, 5))
+                time.sleep(chance.uniform(1, 4))
             while not all((folder / name).exists() and len(_moments(folder, name)) == 2 for name in names):
                 time.sleep(1)
             time.sleep(2 * _LIMIT)
-            shown = {"qdeck": _changes(ours, _ROW["qdeck"], names), "turm": _changes(theirs, _ROW["turm"], names)}
+            shown = {"qdeck": _changes(ours, "qdeck", names), "turm": _changes(theirs, "turm", names)}
     delays = {
         program: [
             [max(0, times[name, stage] - _moments(folder, name)[stage - 1]) for name in names] for stage in (1, 2)
@@ -83,15 +84,15 @@ def _on_screen(bed):
         yield _row(f"{what} on the screen, worst", max(own), _LIMIT, f" (turm: {report.seconds(max(other))})")
 
 
-def _changes(terminal, row, names):
+def _changes(terminal, program, names):
     """By name and stage, when a job was first shown to have got that far. turm drops a job that has ended."""
     times, listed = {}, set()
 
     def reached():
-        found = {match[1]: match[2] for line in terminal.lines if (match := row.search(line))}
+        found = {match[1]: match[2] for line in terminal.lines if (match := _ROW[program].search(line))}
         listed.update(found)
-        stages = {name: 0 if state == "held" else _STAGES.get(state, _ENDED) for name, state in found.items()}
-        if terminal.lines[-1].strip() and "qdeck" not in terminal.lines[0]:
+        stages = {name: _STAGES.get(state, _ENDED) for name, state in found.items()}
+        if program == "turm":
             stages |= dict.fromkeys(listed - found.keys(), _ENDED)
         return {(name, stage) for name, last in stages.items() for stage in range(1, last + 1)} - times.keys()
 

@@ -79,7 +79,7 @@ class Jobs:
         await asyncio.sleep(0.01)
         await until(
             lambda: (
-                not own._jobs_changed.is_set() and all((each.looked_at or 0) > now for each in own._watched.values())
+                not own._store_changed.is_set() and all((each.looked_at or 0) > now for each in own._watched.values())
             )
         )
 

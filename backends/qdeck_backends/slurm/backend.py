@@ -10,6 +10,7 @@ from qdeck_backends.batch.backend import BATCH_ABILITIES, BatchBackend
 from qdeck_backends.batch.nodes import Visit, without_probes
 from qdeck_backends.interface import Capacity, Context, JobMarks, Objection, Plan, Refusals, Stream
 from qdeck_backends.interface.defaults import probe_request
+from qdeck_backends.interface.traces import Sign
 from qdeck_backends.jobscript import MPIEXEC_OPTION
 from qdeck_backends.slurm import (
     actions,
@@ -189,6 +190,13 @@ class SlurmBackend(BatchBackend):
         requeued = {job.id for job in await squeue.look(self._tools, cut_short) if not job.state.is_final}
         ended = await self._details.add([each for each in reports if each.job.id not in requeued], is_listing=False)
         return list(without_probes(ended))
+
+    def signs_in(self, data: bytes, jobs: Sequence[Job]) -> dict[str, Sign]:
+        signs = super().signs_in(data, jobs)
+        return {
+            job_id: sign._replace(exit_code=None) if self._site.requeues_on(sign.exit_code) else sign
+            for job_id, sign in signs.items()
+        }
 
     async def capacity(self) -> Capacity:
         return await self._nodes.capacity(self._tools, self._site, self._reservations, self._own_queues)

@@ -57,6 +57,12 @@ class Site(NamedTuple):
     def name(self) -> str | None:
         return self.cluster or self.settings.get("ClusterName", "").lower() or None
 
+    def requeues_on(self, exit_code: int | None) -> bool:
+        """Whether a job that exits with this code is queued again."""
+        listed = ",".join(self.settings.get(key, "") for key in ("RequeueExit", "RequeueExitHold"))
+        spans = re.findall(r"(\d+)(?:-(\d+))?", listed)
+        return any(exit_code in range(int(first), int(last or first) + 1) for first, last in spans)
+
     def is_among(self, clusters: str) -> bool:
         """Whether a value of `--clusters` lets a job run here."""
         return not {self.name, "all"}.isdisjoint(clusters.lower().split(","))

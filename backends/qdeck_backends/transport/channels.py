@@ -64,7 +64,7 @@ class ChannelPool:
         if time.monotonic() < self._short_until:
             raise SessionRefused(f"{self._place} has no session to spare.")
         try:
-            async with self.reserve(timeout):
+            async with self.borrow(timeout):
                 self._lent = await start()
         except NotConnected:
             self.take_back()

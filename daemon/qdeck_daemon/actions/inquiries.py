@@ -14,6 +14,7 @@ from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.meter import Budget
 from qdeck_store.answers import Explanation, LogChunk, Rank, Usage
 from qdeck_store.db.parts import in_scheduler
+from qdeck_store.db.watching import is_unconfirmed
 from qdeck_store.db.writing import jobs
 from qdeck_store.errors import PutOff, Refused, StoreError
 from qdeck_store.log_search import LogExcerpt, LogSearch
@@ -71,11 +72,13 @@ class Inquiries:
         job = in_scheduler(link.reader, link.reader.representative_task(job.uid) or job)
         if job.is_stand_in:
             raise Refused(f"{job.ref} has not been submitted, and has no log.")
-        if job.state.is_waiting and not job.restarts:
+        lacks_path = (job.stdout if stream == "stdout" else job.stderr) is None
+        may_have_started = job.state.is_waiting and not job.restarts and (lacks_path or not link.is_covered(job))
+        if may_have_started or (lacks_path and is_unconfirmed(job)):
             await self._once(("look", job.uid, job.state), 2, lambda: link.tracker.look([job]), backs_off=True)
             job = link.reader.job(job.uid) or job
         try:
-            key = ("log", job.uid, job.state, job.started_at, stream)
+            key = ("log", job.uid, job.state, job.started_at, is_unconfirmed(job), stream)
             location = await self._once(key, 3600, lambda: backend.locate_log(job, stream))
             return await use(location)
         except Refused:
@@ -121,7 +124,7 @@ class Inquiries:
             return Usage(job.cpu_time, job.peak_memory)
         backend: MeasuresUsage = await link.require(Ability.USAGE, MeasuresUsage)
         lifetime = 600 if job.state.is_final else link.config.poll
-        key = ("usage", job.uid, job.state, job.started_at)
+        key = ("usage", job.uid, job.state, job.started_at, is_unconfirmed(job))
         return await self._once(key, lifetime, lambda: _measure(link, backend, job, is_unasked=is_unasked))
 
     async def _once(

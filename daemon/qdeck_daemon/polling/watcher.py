@@ -57,10 +57,11 @@ class Watcher:
         self._watched: dict[int, _Watched] = {}
         self._by_path: dict[str, list[_Watched]] = {}
         self._covered: set[int] = set()
-        self._jobs_changed = asyncio.Event()
+        self._store_changed = asyncio.Event()
         self._changed_at = time.monotonic()
         self._answer_due = 0.0
         self._turn = 0
+        self._last_known_poll = link.reader.cluster(link.name).polled_at
         if isinstance(link.backend, LeavesTraces):
             self._backend = link.backend
             link.is_covered = self._covers
@@ -74,29 +75,30 @@ class Watcher:
     async def _note_changes(self) -> None:
         with self._link.hub.watching(clusters=()) as notices:
             while True:
-                if any("jobs" in what for name, what in (await notices.take()).items() if name == self._link.name):
-                    self._jobs_changed.set()
+                if not (await notices.take()).get(self._link.name, set()).isdisjoint(("jobs", "clusters")):
+                    self._store_changed.set()
 
     async def _run(self) -> None:
         link, pause = self._link, _QUICKEST
-        self._jobs_changed.set()
         while True:
+            await self._store_changed.wait()
             began = time.monotonic()
             try:
-                while not self._choose_files():
-                    await self._jobs_changed.wait()
-                if link.reader.cluster(link.name).health is Health.OK:
+                # Jobs that no poll has checked since the daemon was last up may be long gone.
+                cluster = link.reader.cluster(link.name)
+                if self._choose_files() and cluster.health is Health.OK and cluster.polled_at != self._last_known_poll:
                     with closing(await FileWatch.start(link.transport)) as files:
                         await self._watch(files)
-                    continue
             except NotConnected:
+                # It is tried again after the next poll or action.
                 pass
             except Exception as error:
-                log.info("%s: watching jobs' files: %s", link.name, as_qdeck_error(error, link.writer))
+                log.debug("%s: watching jobs' files: %s", link.name, as_qdeck_error(error, link.writer))
                 pause = _QUICKEST if time.monotonic() - began > _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
-            finally:
                 self._answer_due = 0
-            await asyncio.sleep(pause)
+                await asyncio.sleep(pause)
+                self._store_changed.set()
+            self._answer_due = 0
 
     async def _watch(self, files: FileWatch) -> None:
         """Until there is nothing to watch."""
@@ -110,22 +112,22 @@ class Watcher:
     async def _pause(self, files: int) -> None:
         link, began = self._link, time.monotonic()
         await asyncio.sleep(max(_QUICKEST, files / _MOST_FILES_A_SECOND))
-        while not self._jobs_changed.is_set():
+        while not self._store_changed.is_set():
             slowest = _SLOWEST_WHILE_WATCHED if link.hub.is_watched(link.name) else _SLOWEST
             left = began + min((began - self._changed_at) * _SLOWING, slowest) - time.monotonic()
             if left <= 0:
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._jobs_changed.wait(), min(left, _SLOWEST_WHILE_WATCHED))
+                await asyncio.wait_for(self._store_changed.wait(), min(left, _SLOWEST_WHILE_WATCHED))
 
     def _choose_files(self) -> bool:
         """False if there are none."""
-        if not self._jobs_changed.is_set():
+        if not self._store_changed.is_set():
             return bool(self._watched)
         link = self._link
         jobs = watching.jobs_to_watch(link.reader, link.name, link.profile.user)
         submits = watching.submits(link.reader, {job.tag for job in jobs if job.tag})
-        self._jobs_changed.clear()
+        self._store_changed.clear()
         before, self._watched, self._by_path, self._covered = self._watched, {}, defaultdict(list), set()
         for job in jobs:
             submit = submits.get(job.tag or "", watching.Submit(has_record=False, has_retries=False))
@@ -204,7 +206,7 @@ class Watcher:
             latest = sign.ended_at or sign.started_at
             if latest is None:
                 is_news = each.looked_at or (job.submitted_at or 0) > listed_at or each.trace.kind is TraceKind.LOG
-                doubted.extend([job] if is_news and job.state is not State.HELD else [])
+                doubted.extend([job] if is_news and job.state not in (State.HELD, State.ERROR) else [])
                 return job
             # What a file said before it was watched, a later listing has answered.
             if each.looked_at is None and latest < listed_at and not job.left_at:

@@ -125,3 +125,18 @@ def test_a_shard_that_loses_its_lifeline_fails_the_job(node):
     on_host = """sh -c 'sed "/^qdeck_finish$/ { N; q; }" | /bin/sh'"""
     assert node.run("exec sleep 600", dialect={"on_host": on_host}, **KINDS["shards"]) == 143
     assert "failed with status 143" in node.warnings[0]
+
+
+@pytest.mark.parametrize("kind", ["plain", "staged"])
+def test_an_exit_is_final_unless_the_job_had_a_signal_or_lost_a_process_for_lack_of_memory(node, kind):
+    keys = {"dialect": {"exit_is_final": '[ "$qdeck_status" != 9 ]'}, **KINDS[kind]}
+    assert (node.run("exit 3", **keys), node.record()[-3:-1]) == (3, ["exit 3", "final 1"])
+    assert (node.run("exit 9", **keys), node.record()[-2]) == (9, "exit 9")
+    job = node.start('trap "exit 0" TERM; touch "$ROOT/ready"; while :; do sleep 0.1; done', **keys)
+    node.wait_for("ready")
+    os.killpg(job.pid, signal.SIGTERM)
+    job.wait(60)
+    node.wrap("awk", 'case $* in *oom_kill*) exec cat "$ROOT/kills" ;; esac')
+    (node.root / "kills").write_text("oom_kill 0")
+    assert node.run('echo oom_kill 1 >"$ROOT/kills"', **keys) == 0
+    assert [line for line in node.record() if line.startswith("final")] == ["final 1"]

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from qdeck_backends.slurm import accounting, actions, ids, jobs, site, submit, tables
 from qdeck_backends.slurm.details import parse_request
 from qdeck_backends.slurm.runs import runs_by_job
+from qdeck_backends.slurm.site import Site
 from qdeck_backends.slurm.tables import AccountingTable
 from qdeck_backends.transport.base import Result
 from qdeck_store.errors import BadReply, Refused, Unreachable
@@ -178,3 +179,8 @@ def test_sample_partitions(samples):
 )
 def test_of_a_list_of_tasks_that_was_cut_short_only_the_whole_entries_count(written, tasks):
     assert [each.task_id for each in ids.expand(ids.whole_part(written))] == tasks
+
+
+def test_the_exit_codes_on_which_a_site_requeues_are_known():
+    site = Site({"RequeueExit": "1-3,9", "RequeueExitHold": "(null)"}, {})
+    assert [code for code in (None, *range(12)) if site.requeues_on(code)] == [1, 2, 3, 9]

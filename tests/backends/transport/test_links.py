@@ -133,6 +133,31 @@ async def test_a_server_that_allows_one_session(client, connect, engine):
     stream.close()
 
 
+async def test_a_stream_that_gives_way_makes_no_connection_and_never_has_the_last_session(client, connect, engine):
+    client.configure(ENGINES[engine], user="one-session")
+    transport = connect()
+    for _ in range(2):
+        with pytest.raises(NotConnected):
+            await transport.open_stream(Command(["cat"], gives_way=True))
+        assert await output(transport, "echo polled") == "polled"
+    assert not transport._extra_connections
+
+
+async def test_a_stream_that_gives_way_is_closed_before_another_connection_is_made(client, connect, engine):
+    client.configure(ENGINES[engine])
+    transport = connect()
+    await output(transport, "true")
+    spare = await transport.open_stream(Command(["cat"], gives_way=True))
+    ended = asyncio.ensure_future(spare.read())
+    streams = []
+    while not ended.done():
+        assert not transport._extra_connections
+        streams.append(await transport.open_stream(Command(["cat"])))
+    assert (await ended, await output(transport, "echo polled")) == (b"", "polled")
+    for stream in streams:
+        stream.close()
+
+
 async def test_one_session_and_a_passphrase_need_a_second_login_for_a_shell(client, connect, engine):
     client.configure(ENGINES[engine], user="one-session", key=client.locked_key("open sesame"))
     transport = connect()
