@@ -16,7 +16,7 @@ COLOURED = PLAIN.replace("INFO", "\x1b[32mINFO\x1b[0m").replace("trainer", "\x1b
 FOUND = "Traceback: an error made the loss NaN\n"
 # Each log's name and line, and the texts to find in it. Each text is on 100 lines.
 CASES = (("Plain", PLAIN, ("error", "nan", "traceback")), ("Coloured", COLOURED, ("error",)))
-_ROUNDS = 5
+_ROUNDS = 3
 
 
 def run():

@@ -23,7 +23,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 BED = "/tmp/site"
 SIZE = (132, 34)
 POLL = 0.05
-REVIEWED = (((80, 24), "dark"), ((200, 50), "dark"), ((120, 35), "light"), ((100, 30), "no-color"))
+REVIEWED = (((80, 24), "dark"), ((80, 24), "light"), ((200, 50), "dark"), ((200, 50), "light"), ((100, 30), "no-color"))
 
 TRAIN = r"""
 import random, sys, time
@@ -60,13 +60,15 @@ JOBS = (
     ("hpc", "train-resnet", "--queue gpu --gpus 1 --slots 4 --memory 1G --time 6h", ("python3", "-u", "-c", TRAIN)),
     ("brain", "sweep-alpha", "--array 1-40%6 --memory 200M --time 45m", ("sh", "-c", SWEEP)),
 )
+TRAINING = ["/", ["train"], "enter"]
+F2, F3 = ["\x1bOQ"], ["\x1bOR"]
 # Each scene: the keys to press, where a word in a list is typed; and the text that shows it is ready.
 SCENES = {
     "jobs": ([], "diverged"),
     "array": (["enter", "j", "j", "j"], "└"),
     "waiting": (["/", ["climate"], "enter"], "Submitted"),
-    "details": (["/", ["train"], "enter", "enter"], "esc Close"),
-    "logs": (["/", ["train"], "enter", "l"], "epoch"),
+    "details": ([*TRAINING, "enter"], "esc Close"),
+    "logs": ([*TRAINING, "l"], "epoch"),
     "submit": (
         ["s", ["./solve --mesh wing.stl"], "tab", ["solve"], "tab", ["8"], "tab", ["1G"], "tab", ["2h"]],
         "job-name=solve",
@@ -85,6 +87,33 @@ SCENES = {
     "add-cluster": (["A"], "Host"),
     "clusters": (["C"], "Polled"),
     "alerts": (["!"], "Close"),
+    "usage": (TRAINING, "Memory"),
+    "failed": (["/", ["mesh"], "enter"], "not closed"),
+    "log-search": ([*TRAINING, "l", "/", ["checkpoint"], "enter"], "Previous"),
+    "all-tasks": (["/", ["sweep"], "enter", "l", "/", ["diverged"], "enter", "a"], "Lines with"),
+    "top": ([*TRAINING, "t"], "CPU"),
+    "script": ([*TRAINING, "v"], "Close"),
+    "files": ([*TRAINING, "f"], "Close"),
+    "preview": ([*TRAINING, "f", "G", "enter"], "Close"),
+    "remove-file": ([*TRAINING, "f", "G", "x"], "y Yes"),
+    "forward": ([*TRAINING, "w"], "Port"),
+    "edit": ([*TRAINING, "e"], "job-name=train"),
+    "all-keys": (["s", F3], "Submit a job"),
+    "results": (["/", ["sweep"], "enter", "T"], "Close"),
+    "open": (["s", "ctrl+o"], "Open a job file"),
+    "save": (["s", ["true"], F2], "Save the job file"),
+    "notebook": (["N"], "Cluster"),
+    "colleagues": (["O"], "Account"),
+    "spending": (["U"], "Since"),
+    "spent": (["U", "enter"], "Close"),
+    "rename": (["ctrl+p", ["rename hpc"], "enter"], "Rename"),
+    "operation": (["/", ["climate"], "enter", "ctrl+p", ["move"], "enter"], "Cancel"),
+    "map": (["2", "m"], "free"),
+    "leftovers": (["4", "u"], "Close"),
+    "clean": (["4", "X"], "Close"),
+    "limits": (["6"], "Limits"),
+    "notice": ([*TRAINING, "c", "P"], "to copy"),
+    "no-match": (["/", ["zzz"], "enter"], "Nothing matches"),
 }
 PUBLISHED = ("jobs", "submit", "logs", "slots")
 

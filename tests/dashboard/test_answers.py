@@ -12,9 +12,14 @@ from qdeck_store.answers import Explanation, LogChunk, Usage
 from qdeck_store.records import JobRecord
 from qdeck_store.runs import Interruption, Run
 from qdeck_store.text.units import GIB
+from qdeck_tui.dashboard.home import Home
 from qdeck_tui.dashboard.jobs import insights
+from qdeck_tui.dashboard.keys import bindings_of
 from qdeck_tui.dashboard.logs import buffer
 from qdeck_tui.dashboard.logs.buffer import LogBuffer
+from qdeck_tui.dashboard.table.widget import Table
+from qdeck_tui.dashboard.views.jobs import JobsView
+from qdeck_tui.dashboard.views.registry import TABS
 
 
 async def test_running_down_the_table_asks_only_about_where_the_cursor_rests(site, dashboard, monkeypatch):
@@ -79,6 +84,27 @@ async def test_old_alerts_are_counted_and_new_ones_pop_up(site, dashboard):
         user.press("escape")
         await user.is_home()
         await user.sees_no("2 alerts")
+
+
+async def test_the_smallest_screen_shows_usage_and_every_tab_beside_alerts(site, dashboard):
+    site.job(1, started_at=time.time() - 100, time_limit=3600, slots=2, memory=GIB, queue="main", user="me", hosts="n1")
+    site.client.answers[MeasureUsage] = Usage(100, GIB // 2)
+    async with dashboard(size=(80, 24)) as user:
+        await user.sees("of 2 slots", "50% of 1G", "d shows more")
+        for number in range(12):
+            site.insert(
+                "alerts", at=time.time(), event="failed", summary=f"Bad news {number}.", refs="[]", cluster="hpc"
+            )
+        site.notify("alerts")
+        await user.sees("Bad news 11.", "12 alerts", "6 Limits", "50% of 1G")
+        assert user.app.screen.query("Toast").last().region.bottom <= user.home.view.pane.region.y
+
+
+async def test_the_help_has_every_key_in_full(site, dashboard):
+    async with dashboard(size=(200, 50)) as user:
+        user.press("?")
+        named = [each for owner in (JobsView, Home, Table) for each in bindings_of(owner) if each.id not in TABS]
+        await user.sees("1 to 6", *(each.tooltip for each in named))
 
 
 async def test_the_viewer_follows_and_keeps_only_colours(site, dashboard):

@@ -23,12 +23,15 @@ AGE_STEP = 5
 
 
 def tab_bar(tabs: Iterable[str], current: str, status: Line, width: int) -> list[Line]:
-    line = [Span("qdeck ", "mark bold")]
+    """Where there is too little room the program's name goes, and then the status."""
+    line = []
     for number, name in enumerate(tabs, 1):
         show, here = f"screen.show({name!r})", name == current
         line.append(Span(f" {number}", "chip" if here else "key", show))
         line.append(Span(f" {name.title()} ", "chip" if here else "", show))
-    return [spread(line, status, width)]
+    program = Span("qdeck ", "mark bold")
+    room = width - width_of(line) - width_of(status)
+    return [spread([program, *line] if room >= program.width else line, status if room >= 0 else [], width)]
 
 
 def cluster_strip(session: DashboardSession, width: int) -> Line:

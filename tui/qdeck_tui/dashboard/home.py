@@ -155,7 +155,7 @@ class Home(Screen[None]):
             self.view.shown()
         if "alerts" in topics:
             self._alerts.update()
-            self._tabs.redraw()
+            self._strip.redraw()
 
     def _read_clusters(self) -> None:
         if self.session.read_clusters():
@@ -201,7 +201,9 @@ class Home(Screen[None]):
             (f"{marked:,} marked" if marked else "", "mark bold"),
             (str(self.session.bill), "warn"),
         ]
-        right = cropped(joined([Span(text, tone)] for text, tone in notes if text), 2 * width // 3)
+        badge = self._alerts.badge()
+        right = cropped(joined([Span(text, tone)] for text, tone in notes if text), 2 * width // 3 - width_of(badge))
+        right = joined([right, badge])
         health = bars.cluster_strip(self.session, width - width_of(right))
         problems = bars.problems(self.session, hint(self, "login"), self.view.TOPIC)
         return [
@@ -213,7 +215,7 @@ class Home(Screen[None]):
 
     def _status(self) -> Line:
         position, total = self.view.viewport.position, self.view.viewport.total
-        return joined([self._alerts.badge(), [Span(f"{position:,}/{total:,}", "dim")] if position and total else []])
+        return [Span(f"{position:,}/{total:,}", "dim")] if position and total else []
 
     def on_view_moved(self) -> None:
         for bar in (self._tabs, self._strip, self._keys):
@@ -366,7 +368,7 @@ class Home(Screen[None]):
 
     async def action_alerts(self) -> None:
         await self.app.push_screen(self._alerts.page())
-        self._tabs.redraw()
+        self._strip.redraw()
 
     async def action_help(self) -> None:
         from qdeck_tui.dashboard.pages import help_page

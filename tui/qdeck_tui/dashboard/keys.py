@@ -14,6 +14,7 @@ from qdeck_tui.dashboard.drawing.spans import Line, Span, joined, spread, width_
 # These stay in the bar's right corner, however narrow it is.
 _PINNED = ("help", "quit")
 _ESSENTIAL = ("login", "back", "submit", "filter", "kill", "logs", "cancel")
+_DIVIDER = " │ "
 _NAMES = {"escape": "esc", "enter": "enter", "space": "space"}
 
 
@@ -51,11 +52,11 @@ def offered(screen: Screen[Any]) -> Iterator[tuple[DOMNode, Binding]]:
                 yield node, min(own, key=lambda binding: binding.key != declared.key.partition(",")[0])
 
 
-def hint(screen: Screen[Any], name: str) -> str:
+def hint(owner: DOMNode, name: str) -> str:
     """The key that a binding has now, for use in a sentence."""
-    keys = getattr(screen.app, "keymap", {}).get(name)
-    declared = next(each for each in bindings_of(type(screen)) if each.id == name)
-    return key_name(screen, declared.with_key((keys or declared.key).partition(",")[0].strip()))
+    keys = getattr(owner.app, "keymap", {}).get(name)
+    declared = next(each for each in bindings_of(type(owner)) if each.id == name)
+    return key_name(owner.screen, declared.with_key((keys or declared.key).partition(",")[0].strip()))
 
 
 class KeyBar(Canvas):
@@ -70,16 +71,22 @@ class KeyBar(Canvas):
         if self._lines and not self.app.app_focus:
             return self._lines
         offers: dict[str, Line] = {}
-        for _, binding in offered(self.screen):
+        # The keys for the selected row stand apart from those that work anywhere.
+        for_row = set()
+        for node, binding in offered(self.screen):
             # Where two keys do the same, as enter and ^s in a form, the first speaks for both.
             if binding.show and not any(line[1].text[1:] == binding.description for line in offers.values()):
                 press = f"app.simulate_key({binding.key!r})"
                 name = Span(key_name(self.screen, binding), "key bold", press)
                 offers[str(binding.id)] = [name, Span(f" {binding.description}", "", press)]
+                if node not in (self.screen, self.app):
+                    for_row.add(str(binding.id))
         right = joined(offers.pop(each, []) for each in _PINNED)
         room, kept = width - width_of(right) + (0 if right else 2), set()
+        room -= len(_DIVIDER) - 2 if for_row else 0
         for each in sorted(offers, key=lambda each: each not in _ESSENTIAL):
             if (needed := width_of(offers[each]) + 2) <= room:
                 room -= needed
                 kept.add(each)
-        return [spread(joined(offer for each, offer in offers.items() if each in kept), right, width)]
+        groups = [joined(offers[each] for each in offers if each in ids) for ids in (kept & for_row, kept - for_row)]
+        return [spread(joined(groups, _DIVIDER), right, width)]

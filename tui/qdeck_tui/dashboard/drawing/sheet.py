@@ -4,6 +4,7 @@ from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, flowed, folded
 
 _LABEL = 11
 _COLUMN = 36
+_SHORT = 12
 
 
 class Sheet:
@@ -13,6 +14,11 @@ class Sheet:
         self.lines: list[Line] = []
         # In a narrow pane there is height to spare.
         self._airy = width < 2 * _COLUMN
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it has room for little but the answers to the likeliest questions."""
+        return self.height is not None and self.height < _SHORT
 
     def add(self, *parts: Line) -> None:
         self.lines += flowed([part for part in parts if part], self.width)

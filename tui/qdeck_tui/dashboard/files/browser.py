@@ -9,10 +9,11 @@ from textual.app import ComposeResult
 from textual.screen import Screen
 
 from qdeck import remote_files
+from qdeck.log_text import clean_lines
 from qdeck.remote_files import USUAL_DEADLINE, Remote, by_name
 from qdeck_store.answers import FileEntry, FolderListing, Progress
 from qdeck_store.errors import QdeckError
-from qdeck_store.text.safe import decode, printable
+from qdeck_store.text.safe import printable
 from qdeck_store.text.units import KIB, format_size, plural
 from qdeck_tui.dashboard.drawing import gauges
 from qdeck_tui.dashboard.drawing.canvas import Canvas
@@ -263,8 +264,8 @@ class Browser(Screen[None]):
 def _preview(start: bytes, remote: Remote, width: int) -> list[Line]:
     if b"\0" in start:
         return wrapped("This is not a text file.", width, "dim")
-    lines = decode(start).removesuffix("\n").split("\n")
-    drawn = [part for line in lines[:_PREVIEW_LINES] for part in folded(line.removesuffix("\r").expandtabs(), width)]
+    lines = [line.removesuffix("\n") for batch in clean_lines([start], keep_colours=False) for line in batch.lines]
+    drawn = [part for line in lines[:_PREVIEW_LINES] for part in folded(line, width)]
     if len(start) == _PREVIEW_BYTES or len(lines) > _PREVIEW_LINES:
         shown = f"This is at most its first {format_size(_PREVIEW_BYTES)}; `qdeck cat {remote.label}` prints it all."
         drawn += wrapped(shown, width, "dim")

@@ -44,7 +44,7 @@ class CleaningPage(Page):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         cluster = self._session.clusters.get(self._cluster)
         can_remove = bool(cluster and not cluster.read_only) and any(not each.kept for each in self._found)
-        return action != "remove" or can_remove
+        return can_remove if action == "remove" else super().check_action(action, parameters)
 
     async def action_remove(self) -> None:
         chosen = [each for each in self._found if not each.kept]

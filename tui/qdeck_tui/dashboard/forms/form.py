@@ -138,6 +138,8 @@ class Form(Dialog[Result]):
                 return isinstance(self.focused, Entry)
             case "accept":
                 return not choosing
+            case "field":
+                return len(self.controls) > 1 and not choosing
             case "arrow":
                 return isinstance(self.focused, Entry | Choice)
         return not choosing

@@ -46,7 +46,8 @@ class LeftoversPage(Page):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         cluster = self._session.clusters.get(self._cluster)
-        return action != "remove" or bool(self._removable and cluster and not cluster.read_only)
+        can_remove = bool(self._removable and cluster and not cluster.read_only)
+        return can_remove if action == "remove" else super().check_action(action, parameters)
 
     async def action_remove(self) -> None:
         folders = self._removable

@@ -32,6 +32,10 @@ class Page(Dialog[None]):
 
     def on_mount(self) -> None:
         self.set_interval(0.5, self._text.redraw)
+        self.watch(self._scroller, "show_vertical_scrollbar", self.refresh_bindings, init=False)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "step" or self._scroller.show_vertical_scrollbar
 
     def action_step(self, lines: int) -> None:
         self._scroller.scroll_relative(y=lines, animate=False)

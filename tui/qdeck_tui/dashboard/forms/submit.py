@@ -58,7 +58,7 @@ class SubmitForm(Form[str]):
         if not like and ((project := find_project(Path.cwd())) / PROJECT_FILE).is_file():
             self._draft.edits["project"] = os.path.relpath(project)
         self._all = False
-        self._previewed = ("Type a command, or open a job file.", "dim")
+        self._previewed = ("" if like else "Type a command, or open a job file.", "dim")
         self._preview = Canvas(self._draw_preview, classes="text")
         self._scroller = VerticalScroll(self._preview, classes="preview", can_focus=False)
         self._scroller.border_title = " What will be sent "

@@ -28,7 +28,9 @@ def why_waiting(job: Job, insight: Insight, sheet: Sheet) -> None:
         sheet.say("It can never start as it is.", "bad bold")
     start = f" Expected to start at {gauges.clock(at)}." if (at := explanation.expected_start) else ""
     sheet.say((insight.causes.blocked or explanation.summary) + start, tone)
-    sheet.say(rank_words(explanation.rank) if explanation.rank else None, "dim")
+    # In a short pane, how an array's other tasks have fared matters more.
+    if explanation.rank and (job.state.is_waiting or not sheet.is_short):
+        sheet.say(rank_words(explanation.rank), "dim")
 
 
 def why_failed(job: Job, insight: Insight, sheet: Sheet) -> None:
@@ -65,12 +67,15 @@ def right_size(job: Job, insight: Insight, size: Sizing, sheet: Sheet) -> None:
         return
     whose = f" by task {insight.measured.task_label}" if job.tasks else ""
     live = insight.asked_at and not insight.measured.state.is_final
-    sheet.heading(f"Used{whose}" + (f" as of {gauges.clock(insight.asked_at or 0)}" if live else ""))
+    source = whose + (f" as of {gauges.clock(insight.asked_at or 0)}" if live else "")
+    if not sheet.is_short:
+        sheet.heading(f"Used{source}")
     shares = ((size.cpu_efficiency, 1), (size.peak_memory, size.memory), (size.elapsed, size.time_limit))
     for (label, text), (used, asked) in zip(size.lines(), shares, strict=True):
-        if not (live and label == "Time"):
+        if not (label == "Time" and (live or sheet.is_short)):
             meter = gauges.bar(used, asked, 8, "key" if label == "CPU" else None)
-            sheet.lines.append([Span(f"{label:<11}", "dim"), *meter, Span(f" {text}")])
+            note = [Span(f",{source}", "dim")] if source and sheet.is_short and label == "CPU" else []
+            sheet.lines.append([Span(f"{label:<11}", "dim"), *meter, Span(f" {text}"), *note])
     sheet.say(charge_warning(insight.measured, insight.usage), "warn")
     # While tasks still run, those that have finished don't show how little would do.
     if (job.state.is_final or insight.measured.state is State.FAILED) and (advice := as_typed(size.suggested)):

@@ -55,10 +55,13 @@ def describe(job: Job, session: DashboardSession, insight: Insight, sheet: Sheet
         sheet.facts(*(("Notebook" if each.is_notebook else f"Port {each.port}", each.url) for each in kept.forwards))
     if job.started_at is None:
         pipeline.draw(job, session, sheet)
+    if sheet.is_short:
+        answers.right_size(job, insight, size, sheet)
     _facts(job, now, sheet)
     if job.started_at is not None:
         pipeline.draw(job, session, sheet)
-    answers.right_size(job, insight, size, sheet)
+    if not sheet.is_short:
+        answers.right_size(job, insight, size, sheet)
     answers.use_over_time(insight, sheet)
     _runs(job, sheet)
     if (explanation := insight.causes.explanation) and explanation.details:

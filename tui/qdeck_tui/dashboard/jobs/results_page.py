@@ -13,7 +13,7 @@ from qdeck.session import Session
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_tui.dashboard.drawing.canvas import Canvas
-from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, joined, plain, width_of, wrapped
+from qdeck_tui.dashboard.drawing.spans import Line, Span, cropped, fitted, joined, plain, width_of, wrapped
 from qdeck_tui.dashboard.forms.dialog import Dialog
 from qdeck_tui.dashboard.jobs.columns import state_label
 from qdeck_tui.dashboard.keys import key
@@ -115,7 +115,10 @@ class ResultsPage(Dialog[None]):
         return [*fixed, *range(first, len(self._widths))][: width // (2 + GAP) + 1]
 
     def _line(self, cells: list[Line], columns: list[int]) -> Line:
-        return joined([fitted(cells[index], self._widths[index]) for index in columns])
+        *others, last = columns
+        # Padding after the last cell would be cut, and end every row in an ellipsis.
+        end = cropped(cells[last], self._widths[last])
+        return joined([*(fitted(cells[index], self._widths[index]) for index in others), end])
 
     def _draw_head(self, width: int) -> list[Line]:
         arrows = {self._sorted_by[0]: "↓" if self._sorted_by[1] else "↑"} if self._sorted_by else {}

@@ -72,7 +72,7 @@ class View(Widget, Generic[Record]):
         self.frame = Widget(self.table, classes="frame")
         self.viewport.on_delay = self._show_delay
         self.pane = Canvas(self._draw_pane, classes="pane")
-        self._title = ""
+        self._title = self._more = ""
         self._changed_at = self._ticked_at = time.monotonic()
 
     def compose(self) -> ComposeResult:
@@ -165,7 +165,14 @@ class View(Widget, Generic[Record]):
             self.frame.border_subtitle = "Reading…" if is_waiting else None
 
     def _draw_pane(self, width: int) -> list[Line]:
-        return self.draw_details(width, self.pane.size.height or None)
+        height = self.pane.size.height
+        lines = self.draw_details(width, height or None)
+        more = f"{hint(self, 'details')} shows more" if 0 < height < len(lines) else ""
+        if more != self._more:
+            self._more = more
+            # A border that is changed while the pane is being painted would not be painted again.
+            self.call_later(setattr, self.pane, "border_subtitle", Content(more))
+        return lines
 
     def draw_details(self, width: int, height: int | None = None) -> list[Line]:
         sheet = Sheet(width, height)
