@@ -106,7 +106,7 @@ def _keep_submitting(bed, users, until):
         if time.time() >= next_at:
             next_at = time.time() + JOBS_APART
             for scheduler, command in _SUBMIT.items():
-                job_ids[scheduler].append(re.match(r"[\d.]+", bed.ssh(scheduler, command).stdout)[0])
+                job_ids[scheduler].append(re.match(r"\d+", bed.ssh(scheduler, command).stdout)[0])
         for user in users:
             user.note_outcomes(job_ids[user.scheduler])
         time.sleep(2)
