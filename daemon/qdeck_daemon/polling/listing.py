@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Set
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from itertools import chain, compress, count
+from itertools import chain, compress, count, repeat
 from operator import not_
-from typing import cast
 
 from qdeck_backends.interface import Backend
 from qdeck_store.bad_records import is_unreadable
@@ -62,16 +61,17 @@ class QueueListing:
 
 
 async def read_listing(backend: Backend, last: QueueListing, progress: OnProgress | None = None) -> QueueListing:
-    listing = QueueListing()
+    # Most records are as they were, so all are carried over, and those that are never met are dropped at the end.
+    listing, unmet = QueueListing(records=last.records.copy()), last.records.copy()
     unchanged_tasks: set[int] | None = None
     async with aclosing(backend.list_records()) as batches:
         async for batch in batches:
-            # Most records are as they were, so these are carried over without a Python step for each.
             keys = list(map(hash, batch))
-            known = list(map(last.records.get, keys))
-            listing.records.update(compress(zip(keys, cast("list[tuple[str, ...]]", known), strict=True), known))
-            for at in compress(count(), map(not_, known)):
-                parsed = await _parse(backend, batch[at]) if known[at] is None else []
+            # This takes no Python step for a known record.
+            for at in compress(count(), map(not_, map(unmet.pop, keys, repeat(None)))):
+                if keys[at] in last.records:
+                    continue
+                parsed = await _parse(backend, batch[at])
                 listing.records[keys[at]] = tuple([job.id for job in parsed])
                 for job in parsed:
                     if job.task_count or (job.reason and is_unreadable(job)):
@@ -85,6 +85,8 @@ async def read_listing(backend: Backend, last: QueueListing, progress: OnProgres
             if progress:
                 await progress(listing)
             await asyncio.sleep(0)
+    for key in unmet:
+        del listing.records[key]
     listing.range_tasks |= {key: tasks for key, tasks in last.range_tasks.items() if key in listing.records}
     if listing.ranges and last.ranges:
         _set_narrowed_apart(listing, last)

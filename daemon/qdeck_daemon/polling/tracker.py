@@ -53,6 +53,9 @@ class JobTracker:
 
     async def record_new(self, db: Transaction, listed: Sequence[Job]) -> set[str]:
         """Enter those of an unfinished first listing's jobs that the store lacks, and give their ids."""
+        # Read now, it comes to share its ids with the listing, which makes every later poll cheaper.
+        if self._live is None:
+            self._live = await jobs.live_ids(db, self._cluster)
         stored = await self._latest(db, [job.id for job in listed])
         new = without_impossible_values([job for job in listed if job.id not in stored])
         await self._record(db, ReportSource.FIRST_LISTING, new)
