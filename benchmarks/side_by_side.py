@@ -122,14 +122,21 @@ def _keys_during_polls(terminal, home, cluster):
 
 
 def _at_rest(terminal, home, cluster, polls):
-    """For a whole number of intervals. Each poll finds 1% of the jobs changed."""
+    """Each interval has one poll, which finds 1% of the jobs changed.
+
+    It is asked for, as a daemon that has only just connected waits longer than usual between its own.
+    """
     cluster.prepare(polls)
     home.poll()
     time.sleep(3)
     found = []
     for _ in range(polls):
         cluster.advance()
-        found.append(dashboards.at_rest([terminal.process, home.daemon], _POLL))
+        with ThreadPoolExecutor() as pool:
+            measuring = pool.submit(dashboards.at_rest, [terminal.process, home.daemon], _POLL)
+            time.sleep(0.5)
+            home.poll()
+            found.append(measuring.result())
     shares, memory = zip(*found, strict=True)
     return mean(shares), map(max, zip(*memory, strict=True))
 
