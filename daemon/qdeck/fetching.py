@@ -81,7 +81,9 @@ def fetch(
         session.note(f"{job.ref} is still {job.state}, so these may not be all.")
     if fetched.others:
         others = plural(fetched.others, "file")
-        session.note(f"Passed over {others} written before {job.ref} or by a later job; --all fetches those too.")
+        session.note(
+            f"Passed over {others} that {job.ref} didn't write, going by their times. To get them, give --all."
+        )
     if parts_elsewhere(session.reader, job):
         session.note(f"Some tasks of {job.ref} ran again in another folder. Their files are under retry-ID.")
     if restarts := [each for each in session.reader.restarts_of(job.parent_uid or job.uid) if not each.head_uid]:

@@ -23,6 +23,12 @@ def test_logs_follow_tail_and_search(qdeck):
     assert qdeck.run("logs", "--stderr", ref).stdout == "oops\n"
 
 
+def test_a_failed_jobs_empty_log_points_to_its_errors(qdeck):
+    ref = qdeck.submit("local", "--", "sh", "-c", "echo oops >&2; exit 1")
+    qdeck.run("wait", ref, status=1)
+    qdeck.terminal("logs", ref).wait_for("wrote nothing to stdout. To see its errors, give --stderr.")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the job finds its log through /proc")
 def test_a_huge_log_costs_only_what_is_read(qdeck):
     script = 'echo first; truncate -s 5G "$(readlink /proc/$$/fd/1)"; printf "\\nlast\\n" >>/dev/stdout'

@@ -93,7 +93,9 @@ async def plan(link: ClusterLink, spec: JobSpec, tag: str) -> Prepared:
     spec = await job_setup.as_sent(link, await following.in_named_folder(link, recorded))
     _check_id_file(spec)
     if unknown := sorted(spec.keys_in_use() - set(profile.submit_keys) - {"command"}):
-        raise UsageError(f"{link.name} ({profile.title}) can't honour {', '.join(unknown)}.")
+        raise UsageError(
+            f"{link.name} ({profile.title}) can't honour {', '.join(unknown)}. Leave that out for this cluster."
+        )
     try:
         options = parse_values(profile.submit_options, spec.options)
     except UsageError as error:

@@ -116,7 +116,9 @@ class Reader:
                     return cluster
             if not clusters:
                 raise UsageError("No cluster is configured; add one with `qdeck clusters add`.")
-            raise UsageError(f"Name a cluster with -c: {', '.join(clusters)}.")
+            raise UsageError(
+                f"Name a cluster with -c: {', '.join(clusters)}. You can also set default_cluster in the config."
+            )
         if name not in clusters:
             raise self.no_such_cluster(name, clusters)
         return clusters[name]

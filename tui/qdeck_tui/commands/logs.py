@@ -9,8 +9,9 @@ import click
 from qdeck.log_reading import attempt_of, log_bytes, log_lines, search_tasks
 from qdeck.refs import find_job
 from qdeck_store.errors import UsageError
+from qdeck_store.states import State
 from qdeck_tui.commands.options import json_option, ref_argument
-from qdeck_tui.commands.output import LiveLines, print_json
+from qdeck_tui.commands.output import LiveLines, print_json, warn
 from qdeck_tui.commands.session import open_session
 
 
@@ -72,17 +73,20 @@ def logs(
     if as_json:
         print_json({"line": line.removesuffix("\n")} for batch in batches for line in batch.lines)
         return
-    silent_chunks = 0
+    silent_chunks, is_empty = 0, True
     with LiveLines() as live:
         for lines, unfinished in batches:
             silent_chunks = 0 if lines else silent_chunks + 1
             if lines:
+                is_empty = False
                 live.clear()
                 sys.stdout.buffer.write("".join(lines).encode())
                 sys.stdout.buffer.flush()
             elif silent_chunks > 2 and _has_lost_its_reader():
                 raise BrokenPipeError
             live.show(unfinished if follow else [])
+    if is_empty and job.state is State.FAILED and not (stderr or grep or tail == 0) and sys.stdout.isatty():
+        warn(f"{job.ref} wrote nothing to stdout. To see its errors, give --stderr.")
 
 
 def _has_lost_its_reader() -> bool:
