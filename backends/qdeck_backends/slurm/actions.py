@@ -12,15 +12,19 @@ from qdeck_backends.batch.actions import Action, run_actions
 from qdeck_backends.interface import Refusals
 from qdeck_backends.slurm import ids
 from qdeck_backends.slurm.commands import Tools, slurm
-from qdeck_backends.slurm.jobs import look
+from qdeck_backends.slurm.jobs import look, look_closely
+from qdeck_backends.slurm.merged_tasks import told_apart
 from qdeck_backends.transport.base import CommandFailed, Result, batches
 from qdeck_store.errors import BadReply, Unreachable
-from qdeck_store.ranges import IdSet
+from qdeck_store.ranges import IdSet, count_tasks
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import decode, one_line
 
 _WORDS_IN_A_COMMAND = 500
+# To hold or release some of the tasks that wait together, the controller gives each a record, and answers nobody
+# meanwhile. On 22.05 with accounting, that took a sixth of a second for each.
+_MOST_SPLIT_OFF = 100
 _PAUSES_AFTER_REQUEUE = (0.3, 1, 2, 4, 8)
 
 _ID = r"(?P<id>\d+(?:\+\d+|_\[?[\d,:%-]+\]?)?)"
@@ -87,6 +91,30 @@ def _refusals(jobs: Sequence[Job], complaints: Refusals) -> Refusals:
     for why in {why for why in complaints.values() if not _ALREADY_OVER.search(why)}:
         named = IdSet(each for each, its_own in complaints.items() if its_own == why)
         refusals |= {job.id: why for job in jobs if job.id not in refusals and named.meets(job.id)}
+    return refusals
+
+
+async def too_many_to_split(tools: Tools, jobs: Sequence[Job]) -> Refusals:
+    """A refusal for each range that the controller would have to take apart in order to update it."""
+    refusals: Refusals = {}
+    array_ids = {job.parent_id or "" for job in jobs if job.task_count}
+    if not array_ids:
+        return refusals
+    reports = await told_apart(tools, await look_closely(tools, sorted(array_ids)), jobs[0].user)
+    queued = [report.job for report in reports]
+    for array_id in array_ids:
+        # A task with a record of its own has a raw id.
+        together = [job for job in queued if job.parent_id == array_id and job.state.is_waiting and not job.extra]
+        named = [job for job in jobs if job.parent_id == array_id]
+        words = (IdSet(each.id for each in ids.expand(word)) for word in ids.compress(job.id for job in named))
+        if any(all(word.covers(job.id) for job in together) for word in words):
+            continue
+        if (count := count_tasks(IdSet(job.id for job in named).within(together))) > _MOST_SPLIT_OFF:
+            why = (
+                f"Slurm would take {count:,} waiting tasks out of their array one by one, and answer nobody meanwhile."
+                f" Name the whole array, or at most {_MOST_SPLIT_OFF} of them."
+            )
+            refusals |= {job.id: why for job in named if job.task_count}
     return refusals
 
 

@@ -36,6 +36,7 @@ from qdeck_backends.slurm.commands import CLUSTER_VARIABLES, Tools, configured_c
 from qdeck_backends.slurm.directives import amend, read_directives
 from qdeck_backends.slurm.ids import raw_id
 from qdeck_backends.slurm.lost_logs import with_found_logs
+from qdeck_backends.slurm.merged_tasks import told_apart
 from qdeck_backends.slurm.options import by_job_file_key
 from qdeck_backends.slurm.outcomes import StepDetails
 from qdeck_backends.slurm.recall import recall
@@ -172,6 +173,7 @@ class SlurmBackend(BatchBackend):
         return await self._listed(await squeue.look_closely(self._tools, [job.id for job in jobs], are_own=are_own))
 
     async def _listed(self, reports: Sequence[JobReport]) -> list[Job]:
+        reports = await told_apart(self._tools, reports, self._site.user)
         followed = await squeue.follow_moved(self._tools, self._site.federation, reports)
         return await self._details.add(followed, is_listing=True)
 
@@ -250,6 +252,10 @@ class SlurmBackend(BatchBackend):
 
     async def find(self, tag: str, receipt: str | None, since: float) -> list[Job]:
         return await submit.find(self._tools, self._accounting, tag, since)
+
+    async def act(self, words: Sequence[str], jobs: Sequence[Job]) -> Refusals:
+        refusals = {} if words == self.kill_words else await actions.too_many_to_split(self._tools, jobs)
+        return refusals | await super().act(words, [job for job in jobs if job.id not in refusals])
 
     def build_actions(self, words: Sequence[str], jobs: Sequence[Job]) -> list[Action]:
         if words == self.kill_words and self._site.release >= (24, 5):

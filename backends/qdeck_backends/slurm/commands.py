@@ -10,7 +10,8 @@ from qdeck_store.errors import UsageError
 
 # A user's own defaults hide jobs, change columns or silently stop a kill.
 _USER_DEFAULTS = ("SQUEUE_", "SINFO_", "SACCT_", "SSTAT_", "SCANCEL_", "SCONTROL_", "SLURM_JSON", "SLURM_YAML")
-_PLAIN_OUTPUT = {"SLURM_BITSTR_LEN": "0", "SLURM_TIME_FORMAT": "%s"}
+# squeue 22.05 would list a held task in its array's range, with both their reasons. 24.11 has no option for this.
+_PLAIN_OUTPUT = {"SLURM_BITSTR_LEN": "0", "SLURM_TIME_FORMAT": "%s", "SQUEUE_ARRAY_UNIQUE": "1"}
 
 # These would send a command to another cluster, or to several, whose job ids overlap.
 CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")

@@ -10,6 +10,7 @@ from qdeck_backends.slurm import ids, values
 from qdeck_backends.slurm.commands import Tools
 from qdeck_backends.slurm.federation import REVOKED, Federation
 from qdeck_backends.slurm.logs import Owner, log_path
+from qdeck_backends.slurm.merged_tasks import is_merged
 from qdeck_backends.slurm.site import Site
 from qdeck_backends.slurm.states import Ending, JobReport, ending, exit_status, job_state
 from qdeck_backends.slurm.submit_line import listed_command
@@ -63,6 +64,7 @@ _NOT_ENDED = Ending()
 # How the record ends of a job that was never requeued and has no failed step, in 22.05 and later.
 _UNEVENTFUL = (b"\x000\x000", b"\x000\x000:0")
 _REVOKED = f"\0{REVOKED}\0".encode()
+_WAITING_RANGE = b"]\0"
 _FAILED = b"\0FAILED\0"
 # Slurm stops a run with one of these in order to requeue it, and qdeck's script leaves with that code.
 _SIGNALS_OF_A_REQUEUE, _TIMED_OUT = (9, 15), 124
@@ -92,6 +94,7 @@ async def list_records(tools: Tools, users: str, unclear: list[str]) -> AsyncGen
 def split_eventful(records: Sequence[bytes], site: Site) -> tuple[Sequence[bytes], list[bytes]]:
     """The records that say all there is to know, and those that other commands may add to."""
     eventful = [record for record in records if not record.endswith(_UNEVENTFUL)]
+    eventful += (record for record in records if _WAITING_RANGE in record and _has_merged_tasks(record))
     if site.kills_by_sampling:
         eventful += (record for record in records if _FAILED in record)
     if site.federation.siblings:
@@ -100,6 +103,10 @@ def split_eventful(records: Sequence[bytes], site: Site) -> tuple[Sequence[bytes
         return records, []
     apart = dict.fromkeys(eventful)
     return [record for record in records if record not in apart], list(apart)
+
+
+def _has_merged_tasks(record: bytes) -> bool:
+    return is_merged(decode(b"".join(record.split(b"\0", 4)[3:4])))
 
 
 async def jobs_of(tools: Tools, user: str | None, account: str | None) -> list[Job]:

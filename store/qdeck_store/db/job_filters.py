@@ -176,7 +176,7 @@ def matching(reader: Reader, uids: Collection[int], filters: Collection[str]) ->
     task = compile_terms(_terms(filters), TASK_MATCHERS, job_text)
     clause = f"part_uid {rows.IN_LIST} AND {task.sql}".replace("$now", str(time.time()))
     retried = reader.tasks_of_retries(clause, (json.dumps(list(uids)), *task.parameters))
-    found = _select_matching(reader, uids, filters, "ORDER BY uid")
+    found = _select_matching(reader, uids, filters, f"ORDER BY coalesce(parent_uid, uid), {rows.TASK_NUMBER}, uid")
     known = {job.uid for job in found} if retried else set()
     return found + [job for job in retried if job.uid not in known]
 
