@@ -9,6 +9,7 @@ from qdeck_daemon.rpc.messages import (
     ReadRecords,
 )
 from qdeck_store.answers import Explanation, LogChunk, Usage
+from qdeck_store.errors import NotConnected
 from qdeck_store.records import JobRecord
 from qdeck_store.runs import Interruption, Run
 from qdeck_store.text.units import GIB
@@ -38,6 +39,21 @@ async def test_running_down_the_table_asks_only_about_where_the_cursor_rests(sit
         user.press("k")
         await user.sees("It can never start")
         assert site.client.asked(Explain) == [Explain(uids[8])]
+
+
+async def test_the_pane_asks_only_once_the_daemon_is_there(site, dashboard):
+    site.job(1, "pending")
+    site.job(2, "pending")
+    async with dashboard() as user:
+        user.home._linked("It is starting.")
+        await user.sees("It is starting.")
+        site.client.answers[Explain] = NotConnected("The daemon is not running.")
+        user.press("j")
+        await user.until(lambda: user.selected.id == "1")
+        await user.pilot.pause(4 * insights.REST)
+        site.client.answers[Explain] = Explanation("Its turn has not come.")
+        user.home._linked(None)
+        await user.sees("Its turn has not come.")
 
 
 async def test_a_failure_shows_its_cause_its_last_words_and_a_better_size(site, dashboard):

@@ -63,12 +63,14 @@ class Insights:
     def about(self, job: Job) -> Insight:
         if (key := (job.uid, job.state, is_unconfirmed(job))) not in self._known:
             self._known[key] = Insight(job)
-        insight, stale = self._known[key], self._session.is_stale(job.cluster)
+        insight = self._known[key]
+        # A question put before the daemon has started would fail, and that failure would be remembered.
+        can_ask = self._session.connected and not self._session.is_stale(job.cluster)
         if not job.tasks:
             insight.measured = job
-        if (watched := (key, job.reason, stale, (job.tasks or {}).get(State.FAILED))) != self._watched:
+        if (watched := (key, job.reason, can_ask, (job.tasks or {}).get(State.FAILED))) != self._watched:
             self._stop()
-            self._watched, self._task = watched, asyncio.create_task(self._find_out(job, insight, ask=not stale))
+            self._watched, self._task = watched, asyncio.create_task(self._find_out(job, insight, ask=can_ask))
         return insight
 
     def forget(self) -> None:
