@@ -150,8 +150,9 @@ class User:
 
     def kill_what_never_ends(self):
         """That is the server, and any held job whose kill an outage stopped."""
-        if endless := [job for job in qdeck.jobs() if job.state == "held" or job.ref == self.server.ref]:
-            qdeck.kill(endless)
+        for job in qdeck.jobs():
+            if job.state == "held" or (job.ref == self.server.ref and job.state == "running"):
+                job.kill()
 
     def check_results(self):
         for run, seen in self.runs:
