@@ -8,6 +8,7 @@ import pytest
 from qdeck_daemon.rpc.messages import (
     Act,
     FindLeftovers,
+    Freshen,
     Operate,
     OperationCall,
     Recall,
@@ -66,7 +67,7 @@ async def test_a_read_only_cluster_offers_no_action(site, dashboard):
         user.press(*"xyHRrsia3nrxy2")
         await user.until(lambda: user.home.view.NAME == "slots")
         assert user.app.screen is user.home
-        assert not site.client.calls
+        assert site.client.calls == site.client.asked(Freshen)
 
 
 async def test_kill_acts_on_the_jobs_it_named_though_the_table_moved(site, dashboard):
