@@ -9,7 +9,7 @@ from qdeck.session import Session
 from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.db.clusters import partly_listed
 from qdeck_store.db.reader import DAEMON_DOWN
-from qdeck_store.errors import QdeckError, Unreachable
+from qdeck_store.errors import OutcomeUnknown, QdeckError
 from qdeck_store.records import Cluster, Job, Node, Pool, Scratch
 from qdeck_store.states import Health
 from qdeck_store.text.units import format_duration
@@ -50,7 +50,7 @@ def require_whole_lists(session: Session, name: str | None) -> None:
     if incomplete():
         polled(session, name)
     if names := ", ".join(incomplete()):
-        raise Unreachable(f"Not every job on {names} has been listed yet; name jobs by id, or run `qdeck refresh`.")
+        raise OutcomeUnknown(f"Not every job on {names} has been listed yet; name jobs by id, or run `qdeck refresh`.")
 
 
 def to_list(session: Session, name: str | None, topic: Topic = "jobs") -> dict[str, Cluster]:

@@ -5,7 +5,7 @@ import pytest
 from qdeck import controlling, listing, refs
 from qdeck.session import Session
 from qdeck_daemon.rpc import messages
-from qdeck_store.errors import Unreachable, UsageError
+from qdeck_store.errors import OutcomeUnknown, UsageError
 from tests.dashboard.fakes import Site
 
 REFUSAL = "Not every job on hpc has been listed yet"
@@ -48,9 +48,9 @@ def test_they_wait_for_the_rest_of_the_listing(site, session, notes):
 def test_a_listing_that_broke_off_is_not_taken_for_the_whole(site, session, notes):
     site.cluster(health="stale", error="The reply was cut short.", polled_at=None)
     for name in ("solve", "last"):
-        with pytest.raises(Unreachable, match=REFUSAL):
+        with pytest.raises(OutcomeUnknown, match=REFUSAL):
             refs.find_job(session, name)
-    with pytest.raises(Unreachable, match=REFUSAL):
+    with pytest.raises(OutcomeUnknown, match=REFUSAL):
         controlling.act_on_matches(session, "kill", "solve", None)
     assert site.client.asked(messages.Act) == []
     assert refs.find_job(session, "hpc:1").name == "solve"
