@@ -23,6 +23,8 @@ def run():
         home.configure(**{name: table | {"poll": POLL, "timeout": TIMEOUT} for name, table in tables.items()})
         home.start()
         with home.client.watch(), closing(Reader(home.paths)) as reader:
+            # The first polls are further apart, to make up for the commands of connecting.
+            time.sleep(6 * POLL)
             rows = [("All answer", *_watch(reader), report.size(megabytes(home.daemon)))]
             (bad.bin / "squeue").write_text("#!/bin/sh\nexec sleep 600\n")
             rows.append(("Ten hang", *_watch(reader), report.size(megabytes(home.daemon))))

@@ -23,7 +23,7 @@ from tests.daemon.scripted import Scheduler, ScriptedBackend
 
 JOBS, RUNNING, NODES = 500, 100, 100
 POLL, ENDING_EACH_POLL, KEEP_DAYS = 120, 5, 2
-_POLLS_BETWEEN_PRUNES = 8
+_POLLS_BETWEEN_PRUNES = _POLLS_BETWEEN_NODES = 8
 _CONFIG = f'keep_history = "{KEEP_DAYS}d"\n[clusters.hpc]\nscheduler = "slurm"\npoll = "1h"\n'
 
 
@@ -78,7 +78,7 @@ async def _live_through_week(site, paths):
             before = psutil.Process().io_counters().write_chars
             for poll in range(86400 // POLL):
                 site.step()
-                assert not await fleet.worker("hpc").poller.refresh(capacity=False)
+                assert not await fleet.worker("hpc").poller.refresh(capacity=poll % _POLLS_BETWEEN_NODES == 0)
                 if poll % _POLLS_BETWEEN_PRUNES == 0:
                     await lifecycle._prune(fleet)
             written = psutil.Process().io_counters().write_chars - before

@@ -71,6 +71,7 @@ def _submit(bed, user, folder):
 
 def _rendered(words, jobs, late, epoch_times):
     now = max(job["started"] or 0 for job in jobs.values()) + late
-    # The bed has other partitions than the model.
-    records = [model.job_fields(number, now=now, **job) | {"partition": "main"} for number, job in jobs.items()]
+    # The bed has other partitions than the model, and no accounts.
+    of_bed = {"partition": "main", "account": "(null)"}
+    records = [model.job_fields(number, now=now, **job) | of_bed for number, job in jobs.items()]
     return sorted("".join(render.table(render.options_of(words), records, epoch_times=epoch_times)).splitlines())

@@ -19,6 +19,7 @@ _HEADINGS = {
     "statecompact": "ST",
     "tres-alloc": "TRES_ALLOC",
     "tres-per-node": "TRES_PER_NODE",
+    "tres-per-job": "TRES_PER_JOB",
     "minmemory": "MIN_MEMORY",
     "timeused": "TIME",
     "timelimit": "TIME_LIMIT",
@@ -125,7 +126,7 @@ def _nodes_of(queue, partition):
 def scontrol(queue, words, killed, epoch_times):
     if words[-1] == "config":
         return ["AccountingStorageType   = accounting_storage/slurmdbd\n", "SLURM_VERSION           = 22.05.8\n"]
-    if words[-1] == "federation":
+    if words[-1] in ("federation", "reservation") or "assoc_mgr" in words:
         return []
     if words[-1] == "partition":
         return [_PARTITION.format(name=name, nodes=_nodes_of(queue, name)) for name in PARTITIONS]
@@ -141,8 +142,9 @@ def scontrol(queue, words, killed, epoch_times):
 
 
 def nothing(queue, words, killed, epoch_times):
-    """No job leaves the queue without showing its outcome there, so accounting has nothing to add."""
+    """Every job shows its outcome in the queue, so accounting has nothing to add. Nor are there any limits."""
     return []
 
 
-COMMANDS = {"squeue": squeue, "sinfo": sinfo, "scontrol": scontrol, "sacct": nothing, "sstat": nothing}
+COMMANDS = {"squeue": squeue, "sinfo": sinfo, "scontrol": scontrol}
+COMMANDS |= dict.fromkeys(("sacct", "sstat", "sacctmgr", "sshare", "sprio"), nothing)

@@ -124,6 +124,9 @@ async def shell(services: Services, caller: Caller, request: messages.Shell) -> 
             if (status := await relay.run()) and (ending := await shells.how_job_ended(link, job)):
                 await relay.say(ending)
         else:
+            if where and all(node.name != where for node in link.reader.nodes(link.name)):
+                # It may have joined since the nodes were last listed.
+                await worker.poller.freshen(capacity=True)
             terminal = await (shells.open_on_node(link, where, size) if where else shells.open_login(link, size))
             relay = ShellRelay(caller, terminal)
             status = await relay.run()
