@@ -98,7 +98,7 @@ SCENES = {
     "remove-file": ([*TRAINING, "f", "G", "x"], "y Yes"),
     "forward": ([*TRAINING, "w"], "Port"),
     "edit": ([*TRAINING, "e"], "job-name=train"),
-    "all-keys": (["s", F3], "Submit a job"),
+    "all-keys": (["s", F3], "Script"),
     "results": (["/", ["sweep"], "enter", "T"], "Close"),
     "open": (["s", "ctrl+o"], "Open a job file"),
     "save": (["s", ["true"], F2], "Save the job file"),

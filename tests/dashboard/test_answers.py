@@ -1,5 +1,6 @@
 """The detail pane's answers, alerts, and the log viewer."""
 
+import threading
 import time
 
 from qdeck_daemon.rpc.messages import (
@@ -160,6 +161,23 @@ async def test_a_large_log_is_read_by_ranges_and_searched(site, dashboard):
         await user.sees("line 399999 ")
         user.press("pageup")
         await user.sees("line 399940 ")
+
+
+async def test_a_search_that_is_typed_before_the_log_has_come_starts_from_its_end(site, dashboard):
+    site.client.logs[site.job(1), "stdout"] = b"the needle\n" + b"hay\n" * 100
+    read, may_follow = site.client.answers[ReadLog], threading.Event()
+
+    def hold_the_first_read(request, caller):
+        if request.offset == -buffer.CHUNK:
+            may_follow.wait()
+        elif request.offset >= 0:
+            may_follow.set()
+        return read(request, caller)
+
+    site.client.answers[ReadLog] = hold_the_first_read
+    async with dashboard() as user:
+        user.press("l", "/", *"needle", "enter")
+        await user.sees("the needle")
 
 
 async def test_an_arrays_log_is_that_of_a_failed_task(site, dashboard):

@@ -215,3 +215,11 @@ async def test_a_cluster_is_renamed_from_the_palette(site, dashboard):
         await user.fill(name="big")
         user.press("enter")
         await user.until(lambda: site.client.asked(RenameCluster) == [RenameCluster("hpc", "big")])
+
+
+async def test_on_a_small_screen_the_form_scrolls_to_the_fields_that_f3_adds(site, dashboard):
+    async with dashboard(size=(80, 24)) as user:
+        user.press("s")
+        await user.sees("Submit a job")
+        user.press("f3")
+        await user.sees("│ Script ")

@@ -283,12 +283,13 @@ class LogScreen(Screen[None]):
 
     async def _find(self, forward: bool) -> None:
         lines = self._lines
-        in_view = lines.buffer.size if lines.top is None else lines.top
-        start = in_view if lines.match is None else lines.match + (1 if forward else 0)
+        start = lines.top if lines.match is None else lines.match + (1 if forward else 0)
 
         def search(session: Session) -> int | None:
             log = Log(session, self._job, self._stream)
-            return log_search.find(log, lines.needle, start, forward=forward, report=report)
+            # The viewer may not have learnt the log's size yet.
+            offset = log.read(-1, 1).size if start is None else start
+            return log_search.find(log, lines.needle, offset, forward=forward, report=report)
 
         try:
             with self._searching(lambda offset: f"searching, at {format_size(offset)}") as report:
