@@ -22,7 +22,7 @@ from qdeck_store.errors import OutcomeUnknown, QdeckError, Refused, UsageError
 from qdeck_store.forms import Field, Kind, parse_values
 from qdeck_store.insight.pipelines import downstream
 from qdeck_store.jobfile.building import RESIZE_FIELDS
-from qdeck_store.ranges import TaskRow, count_tasks
+from qdeck_store.ranges import TaskRow, count_tasks, refuse_too_many_rows
 from qdeck_store.records import Job
 from qdeck_store.spec import Resize, Restart, given
 from qdeck_store.states import Cause, State
@@ -87,6 +87,7 @@ def restart(
 
 
 def _restart(session: Session, jobs: Sequence[Job], how: Restart, progress: OnProgress | None) -> list[ActionResult]:
+    refuse_too_many_rows(jobs)
     rows = [singly(session, job) for job in jobs]
     uids = [row.uid for own in rows for row in own]
     results = session.client.call(RestartJobs(uids, how, dict(os.environ)), progress=progress)

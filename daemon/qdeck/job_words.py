@@ -18,7 +18,7 @@ def state_note(job: Job) -> str | None:
         # An array that may have unseen tasks is in a state of its own, and says why.
         return task_counts(job) if job.state in job.tasks else f"{task_counts(job)}. {job.reason}"
     if job.task_count:
-        return f"{job.task_count:,} tasks. {job.reason or ''}".rstrip(" ")
+        return ": ".join(filter(None, [f"{job.task_count:,} tasks", job.reason]))
     return failure_sentence(job) if job.state is State.FAILED else job.reason
 
 

@@ -48,7 +48,7 @@ def results(
     rows = {task.uid: _without_values(task, now) for task in tasks}
     whole = (session.reader.job(job.parent_uid) if job.parent_uid else None) or job
     # Whatever a task that failed or still runs has written, it is not its result.
-    finished = [task for task in tasks if task.state in (State.SUCCEEDED, State.ENDED)]
+    finished = [task for task in tasks if task.state in (State.SUCCEEDED, State.ENDED) and not task.task_count]
     for array, own in by_folder(session.reader, whole, finished):
         for uid, found in _Files(session, array, whole, file).results_of(own, progress).items():
             rows[uid] = replace(rows[uid], **found)

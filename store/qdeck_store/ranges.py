@@ -11,12 +11,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from qdeck_store.errors import Refused
 from qdeck_store.jobfile.task_ranges import format_run, overlap, parse_runs, without
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
 # A scheduler's list of up to this many tasks gives each a row of its own.
 MOST_LISTED_SINGLY = 2000
+# The most tasks of ranges that one restart may name, as each then needs a row for its earlier attempt.
+_MOST_MADE_SINGLE = 50_000
 
 _TASK_ID = re.compile(r"(.+[_./])(?:(0|[1-9]\d{0,9})|\[(\d{1,10})-(\d{1,10})(?::([1-9]\d{0,9}))?\])", re.ASCII)
 _PLACE = re.compile(r"\[(\*+)\]")
@@ -127,6 +130,12 @@ def each_task(jobs: Iterable[Job]) -> Iterator[Job]:
 
 def count_tasks(jobs: Iterable[Job]) -> int:
     return sum(job.task_count or 1 for job in jobs)
+
+
+def refuse_too_many_rows(jobs: Iterable[Job]) -> None:
+    """Before each task of these ranges is given a row."""
+    if (count := sum(job.task_count or 0 for job in jobs)) > _MOST_MADE_SINGLE:
+        raise Refused(f"That is {count:,} tasks; name at most {_MOST_MADE_SINGLE:,} at a time, or the whole array.")
 
 
 def count_by_state(jobs: Iterable[Job]) -> dict[str, int]:

@@ -9,12 +9,10 @@ from qdeck_backends.testing.waiting import wait_until
 SIZE = 30_000
 
 
-def marks_of(service):
-    return [pytest.mark.clusters(service), *([pytest.mark.versions] if service == "slurm24" else [])]
-
-
 def on(*services):
-    return pytest.mark.parametrize("service", [pytest.param(service, marks=marks_of(service)) for service in services])
+    return pytest.mark.parametrize(
+        "service", [pytest.param(service, marks=pytest.mark.clusters(service)) for service in services]
+    )
 
 
 def counts_are(qdeck, ref, **counts):

@@ -13,6 +13,7 @@ from qdeck_store.bad_records import as_recorded, as_unread_tasks, unreadable
 from qdeck_store.db.job_filters import matching
 from qdeck_store.db.ranges import as_one
 from qdeck_store.db.writing import jobs
+from qdeck_store.errors import Refused
 from qdeck_store.jobfile.task_ranges import parse_runs, tidied
 from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
@@ -145,6 +146,13 @@ async def test_a_slow_listing_does_not_undo_what_a_later_look_found_in_a_range(r
     await poll
     assert rows(rig) == [("7_[1-4]", PENDING), ("7_[5-8]", HELD), ("7_[9-9000]", PENDING)]
     assert rig.job("7_[9-9000]").reason == "Priority"
+
+
+async def test_too_many_tasks_are_not_given_a_row_each(rig):
+    await listed(rig, tasks("1-4000000", PENDING))
+    with pytest.raises(Refused, match="900,000 tasks"):
+        await rig.worker.link.tracker.divide([rig.job("7_[1-4000000]").uid], IdSet(["7_[1-900000]"]), singly=True)
+    assert rows(rig) == [("7_[1-4000000]", PENDING)]
 
 
 async def test_a_new_array_under_the_same_id_is_another_job(rig, pass_time):

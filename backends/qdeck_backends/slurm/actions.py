@@ -22,6 +22,8 @@ from qdeck_store.states import State
 from qdeck_store.text.safe import decode, one_line
 
 _WORDS_IN_A_COMMAND = 500
+# scancel reads a range as a list of hosts, and refuses a longer one.
+_LONGEST_RUN_TO_CANCEL = 65_536
 # To hold or release some of the tasks that wait together, the controller gives each a record, and answers nobody
 # meanwhile. On 22.05 with accounting, that took a sixth of a second for each.
 _MOST_SPLIT_OFF = 100
@@ -53,7 +55,9 @@ def got_no_answer(result: Result) -> bool:
 
 
 def build(tools: Tools, words: Sequence[str], jobs: Sequence[Job], pace: Pace | None = None) -> list[Action]:
-    groups = batches(ids.compress(job.id for job in jobs), _WORDS_IN_A_COMMAND)
+    job_ids = [job.id for job in jobs]
+    named = ids.compress(job_ids, _LONGEST_RUN_TO_CANCEL) if words[0] == "scancel" else ids.compress(job_ids)
+    groups = batches(named, _WORDS_IN_A_COMMAND)
     built = []
     for group in groups:
         timeout = pace.timeout + pace.for_each_job * len(group) if pace else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from qdeck_backends.transport.base import batches
 from qdeck_store.bad_records import as_unread_tasks, unreadable
 from qdeck_store.errors import BadReply, UsageError
-from qdeck_store.jobfile.task_ranges import parse_runs, tidied
+from qdeck_store.jobfile.task_ranges import format_run, parse_runs, tidied
 from qdeck_store.ranges import task_rows, tasks_in
 from qdeck_store.records import Job
 
@@ -56,7 +56,7 @@ def whole_part(text: str) -> str:
     return f"{array}_[{tasks.rpartition(',')[0]}]" if is_list and not tasks.endswith("]") else text
 
 
-def compress(ids: Iterable[str]) -> list[str]:
+def compress(ids: Iterable[str], longest_run: int = 2**32) -> list[str]:
     """The same jobs in few words: the controller handles a range of tasks in one request."""
     words, by_prefix = [], defaultdict(list)
     for each in ids:
@@ -65,11 +65,11 @@ def compress(ids: Iterable[str]) -> list[str]:
         else:
             words.append(each)
     for prefix, runs in by_prefix.items():
-        words += (f"{prefix}[{','.join(some)}]" for some in batches(_without_steps(runs), _RUNS_IN_A_WORD))
+        words += (f"{prefix}[{','.join(some)}]" for some in batches(_without_steps(runs, longest_run), _RUNS_IN_A_WORD))
     return words
 
 
-def _without_steps(runs: Iterable[range]) -> list[str]:
+def _without_steps(runs: Iterable[range], longest: int) -> list[str]:
     """scancel and scontrol don't read steps."""
     spans = sorted(
         span for run in runs for span in ([(run[0], run[-1])] if run.step == 1 else zip(run, run, strict=True))
@@ -80,7 +80,11 @@ def _without_steps(runs: Iterable[range]) -> list[str]:
             joined[-1][1] = max(joined[-1][1], last)
         else:
             joined.append([first, last])
-    return [f"{first}-{last}" if last > first else str(first) for first, last in joined]
+    return [
+        format_run(range(start, min(start + longest, last + 1)))
+        for first, last in joined
+        for start in range(first, last + 1, longest)
+    ]
 
 
 def raw_id(job: Job) -> str:

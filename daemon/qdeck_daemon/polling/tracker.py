@@ -13,9 +13,7 @@ from qdeck_daemon.polling.recording import Recording, ReportSource, chunks
 from qdeck_store.bad_records import as_unread_tasks, is_unreadable, without_impossible_values
 from qdeck_store.db.writing import jobs, parts, unconfirmed
 from qdeck_store.db.writing.writer import Transaction, Writer
-from qdeck_store.errors import Refused
-from qdeck_store.jobfile.task_ranges import MAX_TASKS
-from qdeck_store.ranges import IdSet, count_tasks, each_task
+from qdeck_store.ranges import IdSet, each_task, refuse_too_many_rows
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -157,8 +155,7 @@ class JobTracker:
         async with self._writer.transaction() as db:
             dividing = Dividing(db, self._cluster)
             rows = [row for row in await jobs.by_uid(db, uids) if row.task_count]
-            if singly and (count := count_tasks(ids.within(rows))) > MAX_TASKS:
-                raise Refused(f"That is {count:,} tasks, and the limit is {MAX_TASKS:,} at a time.")
+            refuse_too_many_rows(ids.within(rows) if singly else ())
             await dividing.save((row, pieces(row)) for row in rows)
             self._note_divided(db, dividing)
 

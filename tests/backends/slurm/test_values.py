@@ -30,6 +30,7 @@ def test_ranges_with_steps_and_throttles():
         ("45_[5-4000000]", "45", "5-4000000", 3999996),
     ]
     assert ids.compress(["45_[5-4000000]", "45_4", "46_[1-5:2]"]) == ["45_[4-4000000]", "46_[1,3,5]"]
+    assert ids.compress(["45_[1-9]"], longest_run=4) == ["45_[1-4,5-8,9]"]
 
 
 @pytest.mark.parametrize("text", ["", "7_[1-", "7_[1-3,...]", "7_[1-99999999999]", "x"])
