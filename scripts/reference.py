@@ -47,7 +47,7 @@ def part(function: Callable[..., str]) -> Callable[..., str]:
 
 def _prose(text: str) -> str:
     """Help as Markdown: what a reader would type becomes code, so that no character of it is taken as markup."""
-    typed = r"(?<![\w/])(--[a-z][\w-]*|[^\s(]*[{*$<~][^\s,;]*(?<![.)]))"
+    typed = r"(?<![\w/])(--[a-z][\w=-]*|[^\s(]*[{*$<~][^\s,;]*(?<![.)]))"
     pieces = re.split(r"(`[^`]*`)", " ".join(text.split()))
     return "".join(each if each.startswith("`") else re.sub(typed, r"`\1`", each) for each in pieces)
 

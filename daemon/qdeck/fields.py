@@ -35,7 +35,7 @@ class JobFields(Struct, frozen=True, kw_only=True):
     state: State
     """Its state."""
     native_state: str | None
-    """The scheduler's own word for that state."""
+    """The scheduler's own word for that state. It is `unconfirmed` while only the job's own files have told of it."""
     reason: str | None
     """Why it waits, or why it ended."""
     queue: str | None

@@ -43,7 +43,13 @@ CLUSTER_FIELDS = (
         help="The folder on the cluster under which each job gets its own.",
         details="It may hold the cluster's variables, as in `$SCRATCH/jobs`.",
     ),
-    Field("poll", Kind.DURATION, help="How often to poll while a dashboard or `wait` is open."),
+    Field(
+        "poll",
+        Kind.DURATION,
+        help="How often to poll while a dashboard or `wait` is open.",
+        details="By default, a costly poll delays the next one. An interval that you set is kept while a poll takes "
+        "at most three commands.",
+    ),
     Field("idle_poll", Kind.DURATION, help="How often to poll otherwise.", details="It is never shorter than `poll`."),
     Field("timeout", Kind.DURATION, help="How long one scheduler command may take."),
     Field("read_only", Kind.FLAG, help="Refuse every action."),
