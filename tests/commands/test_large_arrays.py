@@ -6,7 +6,8 @@ import pytest
 
 from qdeck_backends.testing.waiting import wait_until
 
-SIZE = 30_000
+# Other tests list the whole history, which will have these tasks.
+SIZE = 3000
 
 
 def on(*services):
@@ -45,19 +46,19 @@ def submit_natively(qdeck, bed, service, gate, *, starts):
 @on("slurm", "slurm24", "gridengine")
 def test_any_tasks_of_an_array_from_the_schedulers_own_tool_can_be_named(qdeck, bed, service):
     ref, task = submit_natively(qdeck, bed, service, bed.workdir(), starts=False)
-    assert qdeck.job(f"{task}4999")["task_id"] == "4999"
-    assert table(qdeck, f"id:{ref[4:]}") == [f"{task}[1-4998]", f"{task}4999", f"{task}[5000-{SIZE}]"]
-    assert qdeck.json("why", f"{task}[1-4998]")["state"] == "pending"
-    qdeck.run("hold", f"{task}5000", f"{task}10001-10010")
-    qdeck.run("kill", "--yes", f"{task}25001-{SIZE}")
-    assert qdeck.job(ref)["tasks"] == {"pending": 24_989, "held": 11, "cancelled": 5000}
-    qdeck.run("wait", f"{task}25001-{SIZE}", status=1)
-    qdeck.run("release", f"{task}10001-10005")
-    assert qdeck.job(ref)["tasks"] == {"pending": 24_994, "held": 6, "cancelled": 5000}
+    assert qdeck.job(f"{task}499")["task_id"] == "499"
+    assert table(qdeck, f"id:{ref[4:]}") == [f"{task}[1-498]", f"{task}499", f"{task}[500-{SIZE}]"]
+    assert qdeck.json("why", f"{task}[1-498]")["state"] == "pending"
+    qdeck.run("hold", f"{task}500", f"{task}1001-1010")
+    qdeck.run("kill", "--yes", f"{task}2501-{SIZE}")
+    assert qdeck.job(ref)["tasks"] == {"pending": 2489, "held": 11, "cancelled": 500}
+    qdeck.run("wait", f"{task}2501-{SIZE}", status=1)
+    qdeck.run("release", f"{task}1001-1005")
+    assert qdeck.job(ref)["tasks"] == {"pending": 2494, "held": 6, "cancelled": 500}
     if service.startswith("slurm"):
         assert "answer nobody meanwhile" in qdeck.run("hold", f"{task}1-200", status=1).stderr
     qdeck.run("hold", "--yes", "--filter", f"id:{ref[4:]} state:pending")
-    assert qdeck.job(ref)["tasks"] == {"held": 25_000, "cancelled": 5000}
+    assert qdeck.job(ref)["tasks"] == {"held": 2500, "cancelled": 500}
     qdeck.run("kill", "--yes", ref)
     counts_are(qdeck, ref, cancelled=SIZE)
     assert len(table(qdeck, "--all", f"id:{ref[4:]}")) < 30

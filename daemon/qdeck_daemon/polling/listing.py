@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from itertools import chain, compress, count, repeat
 from operator import not_
+from string import digits
 
 from qdeck_backends.interface import Backend
 from qdeck_store.bad_records import is_unreadable
@@ -45,7 +46,9 @@ class QueueListing:
         if absent:
             absent.difference_update(chain.from_iterable(self.records.values()))
         if absent and self.ranges:
-            listed = IdSet(job.id for job in chain.from_iterable(self.ranges.values()))
+            starts = {job_id.partition("[")[0].rstrip(digits) for job_id in absent}
+            rows = chain.from_iterable(self.ranges.values())
+            listed = IdSet(job.id for job in rows if job.id.partition("[")[0] in starts)
             return {job_id for job_id in absent if not listed.covers(job_id)}
         return absent
 
@@ -100,9 +103,11 @@ def _set_narrowed_apart(listing: QueueListing, last: QueueListing) -> None:
     def facts(job: Job) -> Job:
         return job._replace(id="", task_id=None, task_count=None)
 
+    array_ids = {job.parent_id for job in chain.from_iterable(listing.ranges.values())}
     alike = defaultdict(list)
     for job in chain.from_iterable(last.ranges.values()):
-        alike[facts(job)].append(job.id)
+        if job.parent_id in array_ids:
+            alike[facts(job)].append(job.id)
     before = {key: IdSet(ids) for key, ids in alike.items()}
     changed = []
     for job in listing.changed:

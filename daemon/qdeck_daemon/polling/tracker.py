@@ -158,6 +158,7 @@ class JobTracker:
             refuse_too_many_rows(ids.within(rows) if singly else ())
             await dividing.save((row, pieces(row)) for row in rows)
             self._note_divided(db, dividing)
+            db.after_commit.append(self._changed)
 
     def _note_divided(self, db: Transaction, dividing: Dividing) -> None:
         for job_id, pieces in dividing.pieces.items():
@@ -171,7 +172,6 @@ class JobTracker:
             self._live = dividing.as_divided(self._live)
         if self.successor:
             self.successor._keep_live(dividing)
-        self._changed()
 
     async def _record_later_arrays(self, db: Transaction, reports: Sequence[Job]) -> None:
         """That an array is another job stands even if a listing, which can't tell, has answered meanwhile."""

@@ -116,3 +116,18 @@ def test_workdirs_that_differ_only_in_case_are_one_folder(signed_in):
 
 def test_a_letter_without_a_plain_lower_case_is_kept():
     assert one_spelling("İẞ/Straße") == "İẞ/straße"
+
+
+def test_a_record_that_cannot_be_read_affects_only_its_own_row(signed_in, service):
+    qdeck = signed_in
+    for name in ("odd", "fine"):
+        service.add_job(name, "nowhere", {"a": "/bin/true", "b": "/bin/true"})
+        qdeck.wait_for(f"cloud:{name}", "pending", tasks={"pending": 2})
+    job = service.account.job("odd")
+    for thing, counts in ((job.task("a"), {"pending": 1, "unknown": 1}), (job, {"pending": 2, "unknown": 1})):
+        created = thing.view["creationTime"]
+        thing.view["creationTime"] = "2026-13-45T00:00:00Z"
+        qdeck.wait_for("cloud:odd", "pending", tasks=counts, stale=False)
+        assert qdeck.job("cloud:fine")["tasks"] == {"pending": 2}
+        thing.view["creationTime"] = created
+        qdeck.wait_for("cloud:odd", "pending", tasks={"pending": 2})
