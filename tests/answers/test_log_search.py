@@ -173,7 +173,7 @@ def hold_grep(qdeck, **settings):
     """Gives a function that gives the process of a grep that waits for the file `go`."""
     pid, go = qdeck.cwd / "pid", qdeck.cwd / "go"
     with_grep(qdeck, f"echo $$ >{pid}; until [ -e {go} ]; do sleep 0.1; done", **settings)
-    return lambda: pid.exists() and pid.read_text() and psutil.Process(int(pid.read_text()))
+    return lambda: pid.exists() and (text := pid.read_text()) and psutil.Process(int(text))
 
 
 def has_ended(process):

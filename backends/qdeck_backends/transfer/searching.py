@@ -18,7 +18,10 @@ async def search_range(transport: Transport, path: str, search: LogSearch) -> Lo
     edge = _EDGE if search.keeps_edges else f"\n{_EDGE}\n"
     patterns = b"\n".join([*search.patterns, _EDGE.encode()]).decode(errors="surrogateescape")
     reads = math.ceil(search.length / _READ_SIZE)
-    words = [str(search.offset), str(_READ_SIZE), str(reads), edge, patterns, str(search.most)]
+    # Without the lines at its edges, a second part would lose a match that lies across its start.
+    second_reads = reads // 2 if search.keeps_edges else 0
+    numbers = (search.offset, _READ_SIZE, reads - second_reads, second_reads)
+    words = [*map(str, numbers), edge, patterns, str(search.most)]
     result = await transport.run(Command(on_file("search_range", path, *words), timeout=_TIMEOUT, scheduler=False))
     check_readable(result, path)
     head, _, output = result.output(f"Searching {path}").partition(b"\n")
@@ -26,7 +29,14 @@ async def search_range(transport: Transport, path: str, search: LogSearch) -> Lo
         raise BadReply(f"The size of {path} could not be read.")
     size = int(head)
     end = max(search.offset, min(search.offset + search.length, size))
-    lines, reach = _parse_lines(output, search.offset - len(edge), search.offset, end)
+    middle = min(end, search.offset + (reads - second_reads) * _READ_SIZE)
+    first, _, second = output.partition(b"\n-\n")
+    lines, reach = _parse_lines(first, len(edge), search.offset, middle)
+    if middle < min(reach, end):
+        later, reach = _parse_lines(second, len(edge), middle, end)
+        if lines and later and not lines[-1][1].endswith(b"\n"):
+            lines[-1] = (lines[-1][0], lines[-1][1] + later.pop(0)[1])
+        lines += later
     if reach > end:
         return LogExcerpt(lines, end, size)
     if len(output) >= search.most:
@@ -34,14 +44,14 @@ async def search_range(transport: Transport, path: str, search: LogSearch) -> Lo
     return LogExcerpt([], search.offset, size, problem=one_line(decode(result.stderr)) or "grep stopped early")
 
 
-def _parse_lines(output: bytes, origin: int, start: int, end: int) -> tuple[list[tuple[int, bytes]], int]:
-    """What grep printed from `start` to `end`, and where its last whole line ends. It counted from `origin`."""
+def _parse_lines(output: bytes, edge_length: int, start: int, end: int) -> tuple[list[tuple[int, bytes]], int]:
+    """What grep printed from `start` to `end`, and where its last whole line ends."""
     lines, reach = [], start
     for printed in output.split(b"\n")[:-1]:
         number, _, line = printed.partition(b":")
         if not number.isdigit():
             break
-        offset, line = origin + int(number), line + b"\n"
+        offset, line = start - edge_length + int(number), line + b"\n"
         reach = max(reach, offset + len(line))
         if line := line[max(0, start - offset) : max(0, end - offset)]:
             lines.append((max(offset, start), line))
