@@ -18,7 +18,7 @@ Report = Callable[[int], None]
 # A log is read in blocks, and a terminal lets go of its finished lines after each.
 BLOCK = MIB
 _MOST_FOUND = 4 * MIB
-_FIRST_BLOCKS, _MOST_BLOCKS = 64, 256
+_FIRST_BLOCKS, _MOST_BLOCKS = 128, 512
 # Each search holds a session, and a site may allow only the one that polls need too.
 _LONGEST_SECONDS = 5
 _NEAR = 128 * 1024

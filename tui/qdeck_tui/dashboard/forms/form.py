@@ -82,7 +82,8 @@ class Form(Dialog[Result]):
             await self.grid.mount_all(self._cells())
         self.focus_field(focus)
         # The new fields have no places yet, so taking the focus can't scroll to one.
-        self.call_after_refresh(lambda: self.focused and self.focused.scroll_visible(animate=False))
+        if self.focused:
+            self.call_after_refresh(self.focused.scroll_visible, animate=False)
 
     def focus_field(self, name: str) -> None:
         if control := self.controls.get(name) or next(iter(self.controls.values()), None):
