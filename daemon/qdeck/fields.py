@@ -23,7 +23,7 @@ class JobFields(Struct, frozen=True, kw_only=True):
     ref: str
     """The job's REF."""
     uid: int
-    """A number that stays with this job for good, whereas schedulers reuse ids."""
+    """A number that stays with this job for good, whereas schedulers reuse ids. It is 0 for a task that shares a row."""
     cluster: str
     """The cluster's name."""
     id: str
@@ -63,7 +63,7 @@ class JobFields(Struct, frozen=True, kw_only=True):
     signal: int | None
     """The number of the signal that ended it."""
     tasks: dict[str, int] | None
-    """For an array, how many tasks are in each state."""
+    """For an array or a range of tasks, how many tasks are in each state."""
     task_id: str | None
     """For a task, its number."""
     params: dict[str, str] | None

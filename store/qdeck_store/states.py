@@ -20,7 +20,7 @@ class State(StrEnum):
     FINISHING = "finishing"
     """It has left the queue, or is leaving, and its outcome isn't known yet."""
     UNKNOWN = "unknown"
-    """It is listed in a state that qdeck doesn't know, or its cluster was removed."""
+    """qdeck doesn't know its state, can't read its record, or no longer has its cluster. `reason` may say which."""
     FAILED = "failed"
     """It has ended, and failed."""
     CANCELLED = "cancelled"
