@@ -23,7 +23,7 @@ class JobFields(Struct, frozen=True, kw_only=True):
     ref: str
     """The job's REF."""
     uid: int
-    """A number that stays with this job for good, whereas schedulers reuse ids. It is 0 for a task that shares a row."""
+    """A number that no other job ever gets, whereas ids are reused. It is 0 for a task that shares a row."""
     cluster: str
     """The cluster's name."""
     id: str
