@@ -1,5 +1,6 @@
 """Searching a log of any size. Its host leaves out the lines that can't match, and the rest are judged here."""
 
+import math
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -78,6 +79,9 @@ class Sieve:
         """From `offset` to the log's present end. Each comes with the offset to go on from."""
         while size is None or offset < size:
             self._report(offset)
+            if size is not None:
+                # The host searches a range's halves side by side, so one that reaches past the end takes longer.
+                self._host.blocks = min(self._host.blocks, math.ceil((size - offset) / BLOCK))
             if excerpt := self._sifted(offset):
                 yield from ((data, excerpt.end) for data in _blocks(excerpt, offset))
                 ends_inside_line = excerpt.lines and sum(_span(excerpt.lines[-1])) == excerpt.end
