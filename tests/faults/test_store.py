@@ -133,6 +133,7 @@ def test_a_full_disk_loses_no_job_and_sends_no_submit(bed, qdeck, wait_until):
     try:
         qdeck.configure(hpc=bed.cluster("slurm"))
         ref = qdeck.submit("hpc", "--hold", "--", "true")
+        qdeck.wait_for_health("hpc")
         with closing(sqlite3.connect(state / "store.db", timeout=60)) as connection:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         with suppress(OSError):
