@@ -89,6 +89,9 @@ class Watcher:
                 if self._choose_files() and cluster.health is Health.OK and cluster.polled_at != self._last_known_poll:
                     with closing(await FileWatch.start(link.transport)) as files:
                         await self._watch(files)
+                elif not self._watched:
+                    # Choosing costs queries for each array, so it is done no oftener than while files are watched.
+                    await asyncio.sleep(_QUICKEST)
             except NotConnected:
                 # It is tried again after the next poll or action.
                 pass
