@@ -43,5 +43,5 @@ def _submit(words):
         home.run("submit", "-c", "hpc", *words)
         seconds = time.perf_counter() - began
         commands = Counter(each[0] for each in cluster.requests[asked:])
-        assert home.count("task_id IS NOT NULL") == ROWS
+        assert home.count(f"json_extract(tasks, '$.pending') = {ROWS}") == 1
         return seconds, commands

@@ -13,6 +13,7 @@ from qdeck_backends.testing.waiting import eventually
 from qdeck_backends.transport.factory import make_transport
 from qdeck_store.config.loading import parse_cluster
 from qdeck_store.jobfile.building import build_spec
+from qdeck_store.ranges import each_task
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from tests.support import transfers
@@ -55,7 +56,7 @@ class Cluster:
         plan = await self.plan(command, backend, **keys)
         jobs = await backend.send(plan, await transfers.stage(backend, plan))
         self.job_ids.append(jobs[0].parent_id or jobs[0].id)
-        return sorted(jobs, key=lambda job: int(job.task_id)) if jobs[0].parent_id else jobs[0]
+        return sorted(each_task(jobs), key=lambda job: int(job.task_id)) if jobs[0].parent_id else jobs[0]
 
     async def now(self, job):
         (found,) = await self.backend.look([job])

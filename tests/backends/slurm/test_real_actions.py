@@ -6,6 +6,7 @@ import pytest
 
 from qdeck_backends.testing.waiting import eventually
 from qdeck_store.errors import Refused
+from qdeck_store.ranges import each_task
 from qdeck_store.spec import Resize
 from qdeck_store.text.units import GIB, MIB
 
@@ -18,7 +19,7 @@ async def test_thousands_of_tasks_are_killed_and_a_users_defaults_change_nothing
     tasks = await cluster.submit("true", array="0-9999", hold=True)
     doomed, spared = tasks[::2], tasks[1::2]
     assert await backend.kill(doomed) == {}
-    listed = await cluster.listing(backend)
+    listed = {job.id: job for job in each_task((await cluster.listing(backend)).values())}
     assert [task.id for task in tasks if task.id in listed and listed[task.id].state == "held"] == [
         t.id for t in spared
     ]
