@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from qdeck.session import Session
 from qdeck_store.db.ranges import current_rows, ranges_of
-from qdeck_store.ranges import IdSet, tasks_in
+from qdeck_store.ranges import MOST_MADE_SINGLE, IdSet, numbers_of, piece, tasks_in
 from qdeck_store.records import Job
 
 
@@ -41,3 +41,11 @@ def singly(session: Session, job: Job) -> list[Job]:
 
         session.client.call(DivideRanges(uids, [job.id], singly=True))
     return current_rows(session.reader, job)
+
+
+def give_each_task_a_row(session: Session, array: Job) -> None:
+    """For a caller that follows, and may cancel, each task of its array on its own."""
+    for row in ranges_of(session.reader, array.id, array.cluster):
+        numbers = numbers_of(row)
+        for start in range(0, len(numbers), MOST_MADE_SINGLE):
+            singly(session, piece(row, numbers[start : start + MOST_MADE_SINGLE]))

@@ -19,7 +19,7 @@ from qdeck_store.states import State
 # A scheduler's list of up to this many tasks gives each a row of its own.
 MOST_LISTED_SINGLY = 2000
 # The most tasks of ranges that one restart may name, as each then needs a row for its earlier attempt.
-_MOST_MADE_SINGLE = 50_000
+MOST_MADE_SINGLE = 50_000
 
 _TASK_ID = re.compile(r"(.+[_./])(?:(0|[1-9]\d{0,9})|\[(\d{1,10})-(\d{1,10})(?::([1-9]\d{0,9}))?\])", re.ASCII)
 _PLACE = re.compile(r"\[(\*+)\]")
@@ -134,8 +134,8 @@ def count_tasks(jobs: Iterable[Job]) -> int:
 
 def refuse_too_many_rows(jobs: Iterable[Job]) -> None:
     """Before each task of these ranges is given a row."""
-    if (count := sum(job.task_count or 0 for job in jobs)) > _MOST_MADE_SINGLE:
-        raise Refused(f"That is {count:,} tasks; name at most {_MOST_MADE_SINGLE:,} at a time, or the whole array.")
+    if (count := sum(job.task_count or 0 for job in jobs)) > MOST_MADE_SINGLE:
+        raise Refused(f"That is {count:,} tasks; name at most {MOST_MADE_SINGLE:,} at a time, or the whole array.")
 
 
 def count_by_state(jobs: Iterable[Job]) -> dict[str, int]:

@@ -15,6 +15,7 @@ from qdeck.executor.bundle import Bundle, CallFailed, read_outcome
 from qdeck.log_reading import Log
 from qdeck.session import Session
 from qdeck.task_folders import by_folder
+from qdeck.task_ranges import give_each_task_a_row
 from qdeck_daemon.rpc.messages import CopyTaskFiles
 from qdeck_store.config.paths import Paths
 from qdeck_store.errors import QdeckError, Refused, Unreachable
@@ -61,6 +62,7 @@ class Batch:
         return not self._open
 
     def open_tasks(self, session: Session) -> dict[CallFuture, Job]:
+        give_each_task_a_row(session, self.array)
         with session.reader.snapshot():
             array, tasks = session.reader.job(self.array.uid), session.reader.tasks(self.array.uid)
         if array is None or array.tag != self.array.tag:

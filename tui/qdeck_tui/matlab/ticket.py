@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from qdeck.session import Session
+from qdeck.task_ranges import give_each_task_a_row
 from qdeck_store.errors import Refused
 from qdeck_store.files import replace_file
-from qdeck_store.ranges import each_task
 from qdeck_store.records import Job
 
 TICKET_NAME = "qdeck-ticket.json"
@@ -67,6 +67,7 @@ class Ticket(msgspec.Struct):
         rows: dict[int, Job] = {}
         for sent in self.jobs:
             job = sent.find(session)
-            tasks = {row.task_id: row for row in each_task(session.reader.tasks(job.uid))}
+            give_each_task_a_row(session, job)
+            tasks = {row.task_id: row for row in session.reader.tasks(job.uid)}
             rows |= {task: tasks.get(str(task - sent.offset), job) for task in sent.tasks}
         return rows
