@@ -74,6 +74,15 @@ def test_a_command_that_exits_well_when_it_is_cancelled_is_never_a_success(bed, 
     assert site.states(ref)[-1] == "cancelled" and "succeeded" not in site.states(ref)
 
 
+@pytest.mark.clusters("slurm")
+@pytest.mark.parametrize("flags", [(), pytest.param(("--copy-out", "*"), marks=LONG)], ids=["plain", "staged"])
+def test_wait_tells_of_a_failed_step_that_the_job_s_text_does_not_show(bed, qdeck, flags):
+    Site(bed, qdeck, "slurm")
+    (qdeck.cwd / "steps.sh").write_text("srun sh -c 'exit 3'\necho done\n")
+    ref = qdeck.submit("hpc", *flags, "--upload", "steps.sh", "--", "sh", "steps.sh")
+    assert "failed with exit code 3" in qdeck.run("wait", ref, "--timeout", "150s").stderr
+
+
 @LONG
 @pytest.mark.parametrize("where", [on("slurm", host="lab-tcsh"), on("slurm")])
 def test_the_watch_comes_back_after_a_cut_link(bed, qdeck, wait_until, where):

@@ -15,6 +15,12 @@ _MPI_NAMES = {
 }
 _MOST_WORDS = 40
 _TASK_VARIABLE = "SLURM_ARRAY_TASK_ID"
+# Any program may call srun. Slurm tells the job's errors of a step that failed, and of a kill before it signals.
+_COMPLAINT = r"srun: (error|Job step aborted)|error: \*\*\* (JOB|STEP) "
+_HAD_NO_COMPLAINT = (
+    '[ ! -f "/proc/$$/fd/2" ] || ! qdeck_shielded tail -c 16777216 "/proc/$$/fd/2" 2>&1 |'
+    f" qdeck_shielded env LC_ALL=C grep -Eac {quote(_COMPLAINT)} >/dev/null"
+)
 
 _DIALECT = Dialect(
     job_id="$qdeck_slurm_id",
@@ -52,7 +58,7 @@ def dialect(spec: JobSpec, mpi_launcher: str | None, has_default_mpi: bool) -> D
 def _exit_is_final(spec: JobSpec) -> str | None:
     """Only Slurm knows of a step that failed in a script that went on, and when a burst buffer is staged out."""
     text = "\n".join([spec.script_text, *spec.setup, *spec.directives])
-    return None if re.search(r"\bsrun\b|--bb|^#(?:DW|BB)", text, re.MULTILINE) else ":"
+    return None if re.search(r"\bsrun\b|--bb|^#(?:DW|BB)", text, re.MULTILINE) else _HAD_NO_COMPLAINT
 
 
 def around_native(spec: JobSpec, tag: str, folder: str) -> str:
