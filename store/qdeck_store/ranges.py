@@ -22,7 +22,7 @@ MOST_LISTED_SINGLY = 2000
 MOST_MADE_SINGLE = 50_000
 
 _TASK_ID = re.compile(r"(.+[_./])(?:(0|[1-9]\d{0,9})|\[(\d{1,10})-(\d{1,10})(?::([1-9]\d{0,9}))?\])", re.ASCII)
-_PLACE = re.compile(r"\[(\*+)\]")
+PLACE = re.compile(r"\[(\*+)\]")
 
 
 class Tasks(NamedTuple):
@@ -108,7 +108,7 @@ def piece(job: Job, numbers: range) -> Job:
 
 def _as_one_task(job: Job, number: int) -> Job:
     def filled(path: str | None) -> str | None:
-        return path and _PLACE.sub(lambda place: str(number).zfill(len(place[1])), path)
+        return path and PLACE.sub(lambda place: str(number).zfill(len(place[1])), path)
 
     return job._replace(task_count=None, stdout=filled(job.stdout), stderr=filled(job.stderr))
 

@@ -79,6 +79,31 @@ def test_tasks_leave_their_range_as_they_start(qdeck, bed, service):
     counts_are(qdeck, ref, failed=1, cancelled=SIZE - 1)
 
 
+@pytest.mark.parametrize(
+    "service",
+    [
+        pytest.param("gridengine", marks=pytest.mark.clusters("gridengine")),
+        pytest.param("slurm", marks=[pytest.mark.clusters("slurm"), pytest.mark.long]),
+        pytest.param("htcondor", marks=[pytest.mark.clusters("htcondor"), pytest.mark.long]),
+    ],
+)
+def test_each_task_of_a_large_sweep_has_its_values_and_its_log(qdeck, bed, service):
+    qdeck.configure(hpc=bed.cluster(service))
+    gate = bed.workdir()
+    lines = f"N={{n}}; {until(gate)}"
+    ref = qdeck.submit("hpc", "--grid", "n=101..2200", "--throttle", 1, "--memory", "256M", "--", "sh", "-c", lines)
+    Path(gate, "101").touch()
+    counts_are(qdeck, ref, succeeded=1, running=1, pending=2098)
+    tasks = [each for each in qdeck.json("jobs", "--all", "--tasks") if each["parent"] == ref]
+    assert [(each["task_id"], each["params"]) for each in tasks] == [
+        (str(number), {"n": str(100 + number)}) for number in range(1, 2101)
+    ]
+    assert qdeck.run("logs", tasks[0]["ref"]).stdout == "task 101\n"
+    # HTCondor names a task's log only when it makes the task.
+    if service != "htcondor":
+        assert qdeck.job(tasks[-1]["ref"])["stdout"].endswith("2100.out")
+
+
 @pytest.mark.long
 @on("slurm", "gridengine", "htcondor")
 def test_a_large_array_from_qdeck_keeps_its_task_numbers_and_logs(qdeck, bed, service):

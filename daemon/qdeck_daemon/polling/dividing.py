@@ -10,16 +10,17 @@ from collections.abc import Iterable, Sequence
 from qdeck_daemon.polling.recording import chunks
 from qdeck_store.db.writing import jobs, ranges
 from qdeck_store.db.writing.writer import Transaction
-from qdeck_store.ranges import IdSet
+from qdeck_store.ranges import IdSet, labels_of
 from qdeck_store.records import Job
+from qdeck_store.spec import JobSpec
 
 
 class Dividing:
     def __init__(self, db: Transaction, cluster: str) -> None:
         self._db = db
         self._cluster = cluster
-        # By its id, what each stored range has been divided into.
-        self.pieces: dict[str, list[Job]] = {}
+        # By its id, the ids of the rows that each stored range has been divided into.
+        self.pieces: dict[str, list[str]] = {}
 
     async def align(self, reports: Sequence[Job], unchanged: Sequence[Job] = ()) -> Sequence[Job]:
         """Gives the reports, each now about one stored row or none. The `unchanged` only divide what is stored."""
@@ -67,13 +68,23 @@ class Dividing:
                 others = [each for each in pieces if each is not largest]
                 pieces = [largest, *(each._replace(uid=uid) for uid, each in enumerate(others, next_uid))]
                 next_uid += len(others)
-                self.pieces[row.id] = pieces
+                self.pieces[row.id] = [each.id for each in pieces]
                 for chunk in chunks(pieces):
                     await jobs.save(self._db, chunk)
             every += pieces
         return every
 
+    async def into_rows_of_sweep(self, array: Job, spec: JobSpec) -> None:
+        """Each task of a sweep has values of its own, so none stays in a range."""
+        stored = await ranges.of_arrays(self._db, self._cluster, [array.id])
+        if not (spec.sweep and (own := [row for row in stored if row.array_uid == array.uid])):
+            return
+        by_task = dict(zip(spec.task_ids, spec.sweep.params().items(), strict=False))
+        for row in own:
+            values = list(map(by_task.get, labels_of(row)))
+            self.pieces[row.id] = await ranges.replace_with_tasks(self._db, row, values)
+
     def as_divided(self, ids: set[str]) -> set[str]:
         """The same tasks under the ids that they have now."""
         divided = self.pieces.keys() & ids
-        return (ids - divided) | {each.id for job_id in divided for each in self.pieces[job_id]} if divided else ids
+        return (ids - divided) | {each for job_id in divided for each in self.pieces[job_id]} if divided else ids

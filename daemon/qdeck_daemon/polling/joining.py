@@ -64,6 +64,9 @@ class Joining:
             recording.write(array, array._replace(head_uid=head.uid, parent_uid=UNLISTED if spec.is_unlisted else None))
             await expect_more_results(self._db, head.tag)
         reported = await parts.unplaced_tasks(self._db, array.uid, is_part=is_part)
+        has_unsent_rows = spec.sweep and len(spec.sweep.rows) > len(spec.task_ids)
+        if not (reported or is_part or has_unsent_rows):
+            return
         sample = reported[0] if reported else await parts.any_task(self._db, array.uid)
         home = {"parent_uid": head.uid, **({"part_uid": array.uid, "head_id": head.id} if is_part else {})}
         params = spec.sweep.params() if spec.sweep else {}

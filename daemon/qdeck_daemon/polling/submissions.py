@@ -130,8 +130,8 @@ class Submissions:
         async with self._link.writer.transaction() as db:
             spec = await jobs.submitted_spec(db, sent.tag)
             command = spec.command_line if spec else None
-            if spec and (spec.sweep or spec.part_of):
-                # Each of these tasks has values, or an earlier attempt, of its own.
+            if spec and (spec.pack or spec.part_of):
+                # Each of these tasks has rows of a sweep, or an earlier attempt, of its own.
                 made = list(each_task(made))
             stamped = [
                 job._replace(
@@ -143,13 +143,15 @@ class Submissions:
                 )
                 for job in made
             ]
-            if spec and spec.sweep and not spec.pack:
+            if spec and spec.sweep and not spec.pack and not any(job.task_count for job in made):
                 stamped = _with_params(stamped, spec)
             parts = list(_by_job(stamped).values())
             adopted = [await self._link.tracker.adopt(db, part, is_reply=is_reply) for part in parts]
             await jobs.settle_submission(db, sent.tag, "accepted", adopted[0].uid)
             for job in adopted[1:]:
                 await jobs.copy_submission(db, sent.tag, job)
+            if spec and spec.sweep:
+                await self._link.tracker.divide_sweep(db, adopted[0], spec)
             if spec and (spec.sweep or spec.part_of or spec.retries):
                 async with self._link.tracker.joining(db) as joining:
                     await joining.place(adopted[0].uid, spec, is_new=True)

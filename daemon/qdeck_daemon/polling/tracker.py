@@ -15,6 +15,7 @@ from qdeck_store.db.writing import jobs, parts, unconfirmed
 from qdeck_store.db.writing.writer import Transaction, Writer
 from qdeck_store.ranges import IdSet, each_task, refuse_too_many_rows
 from qdeck_store.records import Job
+from qdeck_store.spec import JobSpec
 from qdeck_store.states import State
 
 
@@ -160,10 +161,15 @@ class JobTracker:
             self._note_divided(db, dividing)
             db.after_commit.append(self._changed)
 
+    async def divide_sweep(self, db: Transaction, array: Job, spec: JobSpec) -> None:
+        dividing = Dividing(db, self._cluster)
+        await dividing.into_rows_of_sweep(array, spec)
+        self._note_divided(db, dividing)
+
     def _note_divided(self, db: Transaction, dividing: Dividing) -> None:
         for job_id, pieces in dividing.pieces.items():
-            if job_id in self._reported_at:
-                self._note_reported(pieces, self._reported_at[job_id])
+            if (at := self._reported_at.get(job_id)) is not None:
+                self._reported_at = dict.fromkeys(pieces, at) | self._reported_at
         if dividing.pieces:
             db.after_commit.append(lambda: self._keep_live(dividing))
 

@@ -59,7 +59,8 @@ def tasks_in_pack(reader: Reader, pack_uid: int) -> list[Job]:
 def owed_in(reader: Reader, jobs: Sequence[Job]) -> list[Job]:
     """Of these jobs and their tasks, those that the daemon has still to submit, in the order of their numbers."""
     uids = json.dumps([job.uid for job in jobs if job.tasks or job.is_owed])
-    clause = f"is_owed AND (uid {rows.IN_LIST} OR parent_uid {rows.IN_LIST}) ORDER BY {rows.TASK_NUMBER}"
+    # The plus signs make SQLite go through what is owed, and not through all of an array's tasks.
+    clause = f"is_owed AND (+uid {rows.IN_LIST} OR +parent_uid {rows.IN_LIST}) ORDER BY {rows.TASK_NUMBER}"
     return list(reader.select_jobs(clause, (uids, uids)))
 
 
