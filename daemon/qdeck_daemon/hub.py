@@ -44,6 +44,10 @@ class Hub:
     def is_watched(self, cluster: str) -> bool:
         return any(each.clusters is None or cluster in each.clusters for each in self._watchers)
 
+    def is_awaited(self, cluster: str) -> bool:
+        """Whether something waits for a job there, as `run` does. A dashboard names no cluster."""
+        return any(cluster in (each.clusters or ()) for each in self._watchers)
+
     def rename(self, old: str, new: str) -> None:
         for watcher in self._watchers:
             if watcher.clusters is not None:

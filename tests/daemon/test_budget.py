@@ -82,6 +82,22 @@ async def test_a_refresh_forgives_none_of_what_earlier_polls_cost(rig):
     assert meter.intervals_to_wait(budget) == 1.5
 
 
+async def test_costly_polls_are_not_put_off_while_a_command_waits_for_a_job(rig):
+    await rig.restart('[clusters.hpc]\nscheduler = "slurm"\n')
+    link, poller = rig.worker.link, rig.worker.poller
+    await rig.poll()
+    for _ in range(3):
+        link.meter.count_command()
+
+    def seconds_between_polls():
+        return round(poller._seconds_left() + time.time() - poller._tried_at, -1)
+
+    with link.hub.watching(None):
+        with link.hub.watching(["hpc"]):
+            assert seconds_between_polls() == 30
+        assert seconds_between_polls() > 30
+
+
 async def test_nodes_are_listed_for_whoever_looks_and_are_marked_when_old(rig, pass_time):
     await rig.restart(SLOW_POLLS)
     poller, calls = rig.worker.poller, rig.scheduler.calls

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from qdeck_store.config.loading import ClusterConfig
+from qdeck_store.config.loading import COMMANDS_OF_A_FULL_POLL, ClusterConfig
 from qdeck_store.errors import NotConnected, Unreachable
 
 # Set in the tasks that serve a user's request.
@@ -31,7 +31,10 @@ class Budget(NamedTuple):
     commands: float
 
     @classmethod
-    def of(cls, config: ClusterConfig, *, watched: bool) -> "Budget":
+    def of(cls, config: ClusterConfig, *, watched: bool, awaited: bool = False) -> "Budget":
+        # Only a poll shows the end of a user's own script, or of a job that got SIGKILL.
+        if awaited:
+            return cls(config.poll, COMMANDS_OF_A_FULL_POLL)
         if watched:
             return cls(config.poll, config.commands_per_poll)
         return cls(config.idle_poll, config.commands_per_idle_poll)

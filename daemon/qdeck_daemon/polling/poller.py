@@ -174,7 +174,7 @@ class Poller:
         link = self._link
         if link.must_wait_for_login and self._failures:
             return float("inf")
-        budget = Budget.of(link.config, watched=link.hub.is_watched(link.name))
+        budget = Budget.of(link.config, watched=link.hub.is_watched(link.name), awaited=link.hub.is_awaited(link.name))
         if self._failures:
             gap = max(budget.interval, self._backoff())
         elif link.wants_poll or self._clock.has_jumped:
@@ -189,7 +189,8 @@ class Poller:
         """A poll that someone or something brings forward goes by the budget for an open dashboard."""
         link = self._link
         is_wanted = self._next.is_urgent or link.wants_poll or link.hub.is_watched(link.name)
-        link.meter.end_wait(max(0, time.time() - self._tried_at), Budget.of(link.config, watched=is_wanted))
+        budget = Budget.of(link.config, watched=is_wanted, awaited=link.hub.is_awaited(link.name))
+        link.meter.end_wait(max(0, time.time() - self._tried_at), budget)
 
     def _backoff(self) -> float:
         return float(min(self._link.config.poll * 2 ** min(self._failures - 1, 3), _LONGEST_BACKOFF))

@@ -15,7 +15,8 @@ from qdeck_store.jobfile.defaults import Defaults, parse_defaults
 from qdeck_store.text.pasted import sh_as_meant
 from qdeck_store.text.units import exact_duration
 
-_COMMANDS_PER_NAMED_INTERVAL = 3
+# All that a poll usually asks: the jobs, the outcomes of those that have left, and those that it never saw.
+COMMANDS_OF_A_FULL_POLL = 3
 MIN_POLL = 0.1
 _SHORTEST_HISTORY = 86400
 
@@ -200,8 +201,8 @@ def _cluster(name: str, table: Mapping[str, Any], folder: Path) -> ClusterConfig
     for key in ("poll", "idle_poll", "timeout"):
         if values.get(key, MIN_POLL) < MIN_POLL:
             raise UsageError(f"{key}: must be at least {MIN_POLL}s.")
-    # Whoever names an interval wants polls that often, so it has room for all that a poll usually asks.
-    values |= {f"commands_per_{key}": _COMMANDS_PER_NAMED_INTERVAL for key in ("poll", "idle_poll") if key in values}
+    # Whoever names an interval wants polls that often.
+    values |= {f"commands_per_{key}": COMMANDS_OF_A_FULL_POLL for key in ("poll", "idle_poll") if key in values}
     usual = ClusterConfig(name, values["scheduler"])
     values["idle_poll"] = max(values.get("idle_poll", usual.idle_poll), values.get("poll", usual.poll))
     return ClusterConfig(name=name, defaults=defaults, options=options, **values)
