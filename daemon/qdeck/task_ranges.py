@@ -45,7 +45,7 @@ def singly(session: Session, job: Job) -> list[Job]:
 
 def give_each_task_a_row(session: Session, array: Job) -> None:
     """For a caller that follows, and may cancel, each task of its array on its own."""
-    for row in ranges_of(session.reader, array.id, array.cluster):
+    for row in ranges_of(session.reader, array.id, array.cluster) if array.tasks else ():
         numbers = numbers_of(row)
         for start in range(0, len(numbers), MOST_MADE_SINGLE):
             singly(session, piece(row, numbers[start : start + MOST_MADE_SINGLE]))

@@ -64,6 +64,27 @@ def test_wait_returns_while_the_scheduler_is_silent_and_show_has_its_facts(bed, 
     assert qdeck.job(bad)["tasks"] == {"failed": 2}
 
 
+@pytest.mark.clusters("gridengine")
+def test_a_job_that_only_its_record_has_started_can_be_entered(bed, qdeck, wait_until):
+    site = Site(bed, qdeck, "gridengine")
+    ref = site.submit("true")
+    with site.shims.replacing("qstat", "exit 1"):
+        wait_until(lambda: "running" in site.states(ref))
+    assert qdeck.run("exec", ref, "--", "echo", "inside").stdout == "inside\n"
+
+
+@pytest.mark.clusters("slurm")
+def test_a_job_that_only_its_record_has_ended_gets_none_of_a_later_jobs_files(bed, qdeck):
+    site = Site(bed, qdeck, "slurm")
+    site.let_go()
+    qdeck.run("wait", first := site.submit("touch early", "--workdir", site.folder / "both"))
+    qdeck.run("wait", site.submit("sleep 2; touch late", "--workdir", site.folder / "both"))
+    for _ in ("unconfirmed", "confirmed"):
+        qdeck.run("fetch", first, "--to", "here")
+        assert {"early", "late"} & {path.name for path in (qdeck.cwd / "here").iterdir()} == {"early"}
+        qdeck.run("refresh")
+
+
 @pytest.mark.clusters("slurm")
 def test_a_command_that_exits_well_when_it_is_cancelled_is_never_a_success(bed, qdeck, wait_until):
     site = Site(bed, qdeck, "slurm")

@@ -35,7 +35,7 @@ def test_every_task_runs_once_within_the_limit_and_the_throttle():
 def test_slurms_default_takes_a_thousand_tasks_in_one_array():
     assert [piece.spec.array for piece in splitting.split(JobSpec(array="1-1000"), 1000)] == ["1-1000"]
     assert [piece.spec.array for piece in splitting.split(JobSpec(array="1-1001"), 1000)] == ["1-1000", "1"]
-    with pytest.raises(UsageError, match="3 jobs"):
+    with pytest.raises(UsageError, match="3 arrays"):
         splitting.split(JobSpec(array="1-2500", throttle=2), 1000)
 
 

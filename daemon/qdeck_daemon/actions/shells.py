@@ -11,6 +11,7 @@ from qdeck_daemon.actions.job_setup import environment_for
 from qdeck_daemon.actions.planning import new_tag
 from qdeck_daemon.fleet import Worker
 from qdeck_daemon.polling.cluster_link import ClusterLink
+from qdeck_daemon.polling.doubts import with_hosts
 from qdeck_store.config.schedulers import NEEDS_URL
 from qdeck_store.db.parts import in_scheduler
 from qdeck_store.errors import QdeckError, Refused, UsageError, suggestion
@@ -41,7 +42,8 @@ async def open_new(link: ClusterLink, spec: ShellSpec, window: Window) -> Termin
 
 async def open_in_job(link: ClusterLink, job: Job, window: Window) -> Terminal:
     backend: Attaches = await link.require(Ability.ATTACH, Attaches)
-    return await backend.attach((await _parts_to_enter(link, job, may_wait=False))[0], window)
+    first, *_ = await _parts_to_enter(link, job, may_wait=False)
+    return await backend.attach(await with_hosts(link, first), window)
 
 
 async def job_to_reach(link: ClusterLink, job: Job, *, may_wait: bool = False) -> Job:

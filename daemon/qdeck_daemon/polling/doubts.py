@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.meter import on_request
-from qdeck_store.db.watching import unconfirmed_in
-from qdeck_store.errors import QdeckError
+from qdeck_store.db.watching import is_unconfirmed, unconfirmed_in
+from qdeck_store.errors import QdeckError, Refused
 from qdeck_store.records import Job
 from qdeck_store.states import State
 
@@ -83,3 +83,13 @@ async def confirm(link: ClusterLink, job: Job) -> None:
         is_accounting_down = link.reader.cluster(link.name).accounting_error
         if not ends or max(ends) < link.clock.now() - _LONG_AGO or is_accounting_down:
             return
+
+
+async def with_hosts(link: ClusterLink, job: Job) -> Job:
+    """A running job's own files don't name its nodes, so going there takes the scheduler's word."""
+    if job.hosts or not is_unconfirmed(job):
+        return job
+    (job,) = await link.tracker.look([job])
+    if job.state is not State.RUNNING:
+        raise Refused(f"{job.ref} {job.state.predicate}; this needs a running job.")
+    return job

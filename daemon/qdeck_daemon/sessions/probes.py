@@ -13,6 +13,7 @@ from qdeck_backends.jobscript.library import library, settings
 from qdeck_backends.jobscript.samples import Reading, parse_reading, use_between
 from qdeck_backends.transport.base import ByteStream
 from qdeck_daemon.polling.cluster_link import ClusterLink
+from qdeck_daemon.polling.doubts import with_hosts
 from qdeck_daemon.sessions.tunnel import Way
 from qdeck_store.activity import Activity
 from qdeck_store.errors import QdeckError, Refused, Unreachable
@@ -115,7 +116,7 @@ class _Probe:
         self._read_at = time.monotonic()
 
     async def _open(self) -> None:
-        link, job = self._link, self._job
+        link, job = self._link, await with_hosts(self._link, self._job)
         backend: StreamsToJobs | DialsNodes = await link.require(Ability.STREAM, StreamsToJobs | DialsNodes)
         script, each_has = _script(await backend.marks_of(job), job), 1
         if isinstance(backend, DialsNodes):

@@ -10,6 +10,7 @@ from qdeck_backends.interface import DialsNodes, JobMarks, StreamsToJobs
 from qdeck_backends.transport.base import Command
 from qdeck_daemon.actions.shells import check_login_host
 from qdeck_daemon.polling.cluster_link import ClusterLink
+from qdeck_daemon.polling.doubts import with_hosts
 from qdeck_daemon.sessions.tunnel import Tunnel
 from qdeck_store.errors import QdeckError
 from qdeck_store.profile import Ability
@@ -100,6 +101,7 @@ async def _open(link: ClusterLink, job: Job | None) -> Tunnel:
         shell = Command(["/bin/sh"], cwd="~")
         return await Tunnel.open([partial(link.transport.open_stream, shell)], JobMarks())
     backend: StreamsToJobs | DialsNodes = await link.require(Ability.STREAM, StreamsToJobs | DialsNodes)
+    job = await with_hosts(link, job)
     if isinstance(backend, DialsNodes):
         return await Tunnel.open([partial(backend.dial_node, job)], await backend.marks_of(job))
     ways = [partial(link.transport.open_stream, way) for way in await backend.ways_into_job(job)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from qdeck_store.config.alert_rules import AlertRule, parse_alert_rules
-from qdeck_store.config.schedulers import BUILT_IN, scheduler_name
+from qdeck_store.config.schedulers import BUILT_IN, COMMON_ALIASES, scheduler_name
 from qdeck_store.config.tomlfile import read_toml
 from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.forms import Field, Kind, normal_key, parse_values
@@ -21,9 +21,7 @@ MIN_POLL = 0.1
 _SHORTEST_HISTORY = 86400
 
 CLUSTER_FIELDS = (
-    Field(
-        "scheduler", required=True, help=f"One of {', '.join(BUILT_IN)}.", details="`sge`, `uge` and `condor` work too."
-    ),
+    Field("scheduler", required=True, help=f"One of {', '.join(BUILT_IN)}.", details=COMMON_ALIASES),
     Field("host", help="The login host, as you would give it to ssh. Leave it out for this machine."),
     Field("ssh_config", label="SSH config", help="An ssh config file other than ~/.ssh/config."),
     Field("setup", Kind.LINES, help="Shell lines to run before the scheduler's commands."),

@@ -27,6 +27,7 @@ FILES_THAT_ARE_NO_SCRIPTS = {
     "an HTCondor submit description": r"(?ims)^executable[ \t]*=.*?^queue\b",
 }
 
+COMMON_ALIASES = "`sge`, `uge` and `condor` work too."
 _ALIASES = {
     "sge": "gridengine",
     "uge": "gridengine",

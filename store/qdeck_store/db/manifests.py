@@ -91,12 +91,15 @@ def jobs_working_in(reader: Reader, cluster: str, folder: str) -> list[Job]:
 
 
 def taken_over_at(reader: Reader, job: Job, folder: str) -> float | None:
-    """By the storage's clock, when the first job was submitted to the folder after this one had left the queue."""
+    """By the storage's clock, when the first job was submitted to the folder after this one was known to be over."""
     query = (
         "SELECT min(sent_at) FROM submissions JOIN manifests USING (tag, cluster)"
         " WHERE job_uid > ? AND created_at > ? AND cluster = ? AND folder = ?"
     )
-    ((moment,),) = reader.db.execute(query, (job.uid, job.left_at, job.cluster, storable(folder))).fetchall()
+    # Its own files may have told of its end long before a poll missed it.
+    ends = [change.at for change in reader.state_changes(job.uid)[-1:] if change.new_state.is_final]
+    over_at = min(filter(None, [job.left_at, *ends]), default=None)
+    ((moment,),) = reader.db.execute(query, (job.uid, over_at, job.cluster, storable(folder))).fetchall()
     return None if moment is None else float(moment)
 
 

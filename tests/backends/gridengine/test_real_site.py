@@ -32,7 +32,7 @@ def output_of(qdeck, ref):
 
 def test_doctor_gives_the_line_that_the_site_demands(site, qdeck):
     site()
-    assert 'time = "1h"' in qdeck.run("doctor", "site", status=None).stdout
+    assert "clusters defaults site --time 1h" in qdeck.run("doctor", "site", status=None).stdout
     site(defaults={"time": "1h"})
     assert "would accept a job" in qdeck.run("doctor", "site", status=None).stdout
 

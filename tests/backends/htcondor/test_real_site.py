@@ -30,7 +30,7 @@ def test_doctor_gives_the_lines_that_a_schedd_demands(site, qdeck):
     site(schedd=STRICT_SCHEDD)
     report = qdeck.run("doctor", "site", status=None).stdout
     assert "Every job must name its project." in report
-    assert re.search(r"directives = .*\+ProjectName.*\+JobFlavour", report, re.DOTALL)
+    assert re.search(r"clusters defaults site --directive .*\+ProjectName.*\+JobFlavour", report, re.DOTALL)
     site(schedd=STRICT_SCHEDD, defaults=DEMANDED)
     assert "would accept a job" in qdeck.run("doctor", "site", status=None).stdout
 
