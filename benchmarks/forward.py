@@ -10,8 +10,9 @@ from itertools import chain
 from statistics import median
 
 from benchmarks import report
+from benchmarks.bed import real_slurm
 from benchmarks.home import Home
-from benchmarks.project import config_through, port_of, real_slurm
+from benchmarks.project import config_through, port_of
 from benchmarks.slow_link import Link
 from qdeck_backends.testing.suite.on_nodes import is_listening
 from qdeck_backends.testing.waiting import wait_until

@@ -13,8 +13,8 @@ from contextlib import suppress
 from statistics import median
 
 from benchmarks import report
+from benchmarks.bed import real_schedulers
 from benchmarks.home import Home
-from benchmarks.project import real_schedulers
 from benchmarks.recorder import Recorder
 from benchmarks.side_by_side import PROGRAMS
 

@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 from statistics import median
 
 from benchmarks import report
+from benchmarks.bed import real_schedulers
 from benchmarks.home import Home
 from benchmarks.recorder import Recorder
 from qdeck_backends.testing.command import EXECUTABLE
 from qdeck_store.db.reader import Reader
 from tests.support.full_listings import count_full_listings, use_every_command
-from tests.support.site import Site
 
 # Connecting is counted apart. After it, a job is submitted every few seconds with the scheduler's own tool.
 CONNECTING, DURATION, JOBS_APART, JOB_LASTS = 25, 360, 15, 20
@@ -73,10 +73,12 @@ class User:
 
 
 def run():
-    bed = Site()
-    if not all(map(bed.is_up, _SUBMIT)):
-        print(f"\nThe load is not measured: that needs `python -m tests.clusters up {' '.join(_SUBMIT)}`.")
-        return
+    with real_schedulers("The load", *_SUBMIT) as bed:
+        if bed:
+            _measure(bed)
+
+
+def _measure(bed):
     full_before = count_full_listings(bed, "slurm")
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
         started_at = time.time()

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import report
+from benchmarks.bed import real_slurm
 from benchmarks.home import Home
-from benchmarks.project import real_slurm
 
 SIZE = 1_000_000_000
 PLAIN = "2026-03-01 12:{0:02} INFO trainer: step {1} loss {2:.5f} learning rate {3:.2e} tokens per second {4}\n"

@@ -13,9 +13,9 @@ from statistics import median
 import psutil
 
 from benchmarks import report
+from benchmarks.bed import real_slurm
 from benchmarks.home import Home, cpu_seconds
 from qdeck_backends.testing.waiting import wait_until
-from tests.support.site import Site
 
 SIZES, REPEATS, MOST = (1_000, 10_000), 5, 12
 
@@ -46,11 +46,10 @@ PartitionName=short Nodes=n[{half}-{size}]
 
 
 def run():
-    bed = Site()
-    if not bed.is_up("slurm"):
-        print("\nListing nodes is skipped: it needs `python -m tests.clusters up slurm`.")
-        return
-    small, large = (_measure(bed, size) for size in SIZES)
+    with real_slurm("Listing nodes") as bed:
+        if not bed:
+            return
+        small, large = (_measure(bed, size) for size in SIZES)
     rows = [
         (what, report.seconds(few), report.seconds(many), *report.verdict(many, few, MOST))
         for what, few, many in zip(("CPU, in all", "CPU of scontrol alone", "Time"), small, large, strict=True)

@@ -1,23 +1,18 @@
 """`qdeck run` beside `rsync -a` and `ssh sbatch`, on the test bed's real Slurm, over the slow link."""
 
 import asyncio
-import os
 import random
 import re
 import shutil
 import subprocess
-import sys
-import tempfile
 import time
-from contextlib import contextmanager
-from pathlib import Path
 from statistics import median
 
 from benchmarks import report
+from benchmarks.bed import real_slurm
 from benchmarks.home import Home, cpu_until_quiet
 from benchmarks.slow_link import Link
 from qdeck_backends.testing.command import EXECUTABLE
-from tests.support.site import Site
 
 FILES, LARGE_FILES, BYTES = 3_000, 50, 250_000_000
 _EDITS = 7
@@ -35,28 +30,6 @@ def run():
                 ("Measure", "qdeck", "Against", "Ratio", "At most", ""),
                 [*asyncio.run(_over_the_slow_link(bed)), *_scaling(bed)],
             )
-
-
-def real_slurm(part):
-    return real_schedulers(part, "slurm")
-
-
-@contextmanager
-def real_schedulers(part, *services):
-    """The test bed that is up, or else one for this part alone."""
-    is_up = all(map(Site().is_up, services))
-    if is_up or os.geteuid() != 0:
-        if not is_up:
-            print(f"\n{part} is skipped: it needs the test bed, which only root can start.")
-        yield Site() if is_up else None
-        return
-    root = tempfile.mkdtemp(prefix="qdeck-bed-")
-    command, env = [sys.executable, "-m", "tests.clusters"], os.environ | {"QDECK_TESTBED": root}
-    try:
-        subprocess.run([*command, "up", *services], env=env, check=True, capture_output=True)
-        yield Site(Path(root))
-    finally:
-        subprocess.run([*command, "down"], env=env, capture_output=True)
 
 
 def port_of(bed):
