@@ -35,7 +35,7 @@ class TracedBackend(ScriptedBackend):
 
 @pytest.fixture
 def backend_class(monkeypatch):
-    for name in ("_QUICKEST", "_SLOWEST", "_SLOWEST_WHILE_WATCHED", "_LONGEST_PAUSE"):
+    for name in ("_QUICKEST", "_QUICKEST_FOR_LOGS", "_SLOWEST", "_SLOWEST_WHILE_WATCHED", "_LONGEST_PAUSE"):
         monkeypatch.setattr(watcher, name, 0.02)
     monkeypatch.setattr(watcher, "_OVERDUE", 600)
     monkeypatch.setattr(doubts, "_PAUSES", (600,))

@@ -65,6 +65,8 @@ _NOT_ENDED = Ending()
 _UNEVENTFUL = (b"\x000\x000", b"\x000\x000:0")
 _REVOKED = f"\0{REVOKED}\0".encode()
 _WAITING_RANGE = b"]\0"
+# Looking for one byte is many times as fast as looking for two.
+_BRACKET = ord("]")
 _FAILED = b"\0FAILED\0"
 # Slurm stops a run with one of these in order to requeue it, and qdeck's script leaves with that code.
 _SIGNALS_OF_A_REQUEUE, _TIMED_OUT = (9, 15), 124
@@ -94,7 +96,8 @@ async def list_records(tools: Tools, users: str, unclear: list[str]) -> AsyncGen
 def split_eventful(records: Sequence[bytes], site: Site) -> tuple[Sequence[bytes], list[bytes]]:
     """The records that say all there is to know, and those that other commands may add to."""
     eventful = [record for record in records if not record.endswith(_UNEVENTFUL)]
-    eventful += (record for record in records if _WAITING_RANGE in record and _has_merged_tasks(record))
+    with_brackets = [record for record in records if _BRACKET in record]
+    eventful += (record for record in with_brackets if _WAITING_RANGE in record and _has_merged_tasks(record))
     if site.kills_by_sampling:
         eventful += (record for record in records if _FAILED in record)
     if site.federation.siblings:

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 # The seconds between looks grow with the time since anything changed, by this share of it.
 _QUICKEST, _SLOWEST_WHILE_WATCHED, _SLOWEST, _SLOWING = 0.5, 1.0, 5.0, 1 / 60
+# A log tells only of a start, which nothing waits for.
+_QUICKEST_FOR_LOGS = 2.0
 # A look takes in this many files each time, and as many of the others in turn.
 _FILES_IN_A_TURN = 100
 _MOST_FILES_A_SECOND = 200
@@ -117,7 +119,8 @@ class Watcher:
         await asyncio.sleep(max(_QUICKEST, files / _MOST_FILES_A_SECOND))
         while not self._store_changed.is_set():
             slowest = _SLOWEST_WHILE_WATCHED if link.hub.is_watched(link.name) else _SLOWEST
-            left = began + min((began - self._changed_at) * _SLOWING, slowest) - time.monotonic()
+            pause = min((began - self._changed_at) * _SLOWING, slowest)
+            left = began + (pause if self._covered else max(pause, _QUICKEST_FOR_LOGS)) - time.monotonic()
             if left <= 0:
                 return
             with suppress(TimeoutError):
