@@ -90,7 +90,7 @@ def main():
             settle(client, reader, user)
             user.check_results()
             footprints.append(footprint(bed, client))
-            print(f"round {number + 1}: {footprints[-1]}; {len(user.problems)} problems", flush=True)
+            print(f"round {number + 1}: {footprints[-1]}; problems so far: {user.problems}", flush=True)
         # Accounting can trail the controller, above all after its restart.
         with suppress(AssertionError):
             wait_until(lambda: not any(slurm.disagreements(reader, user.replies)), timeout=180)

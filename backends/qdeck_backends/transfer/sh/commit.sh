@@ -16,7 +16,8 @@ merge() (
     elif [ -f "$path" ] && { [ -e "$name" ] || [ -L "$name" ]; }; then
       [ -d "$replaced" ] || { mkdir -p "${replaced%/*}" && mkdir -m 700 "$replaced"; } || exit
       [ -d "$replaced/$2" ] || mkdir -p "$replaced/$2" || exit
-      mv -f "$name" "$replaced/$name" || exit
+      # With a hard link, a lost connection can't leave the name with no file. Not every file system has them.
+      ln -fP "$name" "$replaced/$name" 2>/dev/null || mv -f "$name" "$replaced/$name" || exit
     fi
   done
   find "$1" -mindepth 1 -maxdepth 1 -exec sh -c 'mv -f "$@" "$0/"' "$2" {} +
