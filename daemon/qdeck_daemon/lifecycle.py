@@ -1,6 +1,7 @@
 """The daemon's life: open the store, serve and poll until told to stop, then put things away."""
 
 import asyncio
+import gc
 import logging
 import math
 import os
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _MAINTENANCE_INTERVAL = 2
 _PRUNE_INTERVAL = 900
+_COLLECTION_INTERVAL = 60
 _GRACE = 5
 # A disk that damages every new store must not be filled with them.
 _SHORTEST_TIME_BETWEEN_SALVAGES = 600
@@ -84,6 +86,7 @@ async def _serve(
         alerting = asyncio.create_task(Alerter(fleet, services.tunnels, services.probes).run())
         stack.callback(asyncio.create_task(services.courier.run()).cancel)
         stack.callback(asyncio.create_task(services.owed.run()).cancel)
+        stack.callback(asyncio.create_task(_collect_garbage()).cancel)
         ready()
         await _maintain(services, listener, holds_lock)
         alerting.cancel()
@@ -117,6 +120,15 @@ async def _maintain(services: Services, listener: Listener, holds_lock: Callable
                     prune_at = 0
         except Exception as error:
             log.warning("%s", failures.as_qdeck_error(error, fleet.writer))
+
+
+async def _collect_garbage() -> None:
+    """Python's own full collections are made rare for the polls' sake, so dead cycles would pile up for days."""
+    while True:
+        await asyncio.sleep(_COLLECTION_INTERVAL)
+        _, *collections_since_the_last_full_one = gc.get_count()
+        if any(collections_since_the_last_full_one):
+            gc.collect()
 
 
 async def _prune(fleet: Fleet) -> bool:
