@@ -114,7 +114,7 @@ async def test_the_smallest_screen_shows_usage_and_every_tab_beside_alerts(site,
             )
         site.notify("alerts")
         await user.sees("Bad news 11.", "12 alerts", "6 Limits", "50% of 1G")
-        assert user.app.screen.query("Toast").last().region.bottom <= user.home.view.pane.region.y
+        await user.until(lambda: user.app.screen.query("Toast").last().region.bottom <= user.home.view.pane.region.y)
 
 
 async def test_the_help_has_every_key_in_full(site, dashboard):

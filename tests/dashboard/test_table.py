@@ -190,7 +190,7 @@ async def test_rows_of_a_stale_cluster_stay_marked_and_their_clocks_stop(site, d
         await user.sees("● running", "2h")
         site.cluster(health="stale", error="The controller [is] down.", polled_at=now - 3600)
         await user.sees("◌ running stale", "hpc is stale: The controller [is] down.", "hpc stale 1h")
-        assert " 2h" not in user.text
+        await user.sees_no(" 2h")
         site.cluster()
         await user.sees_no("stale")
 
@@ -270,7 +270,7 @@ async def test_the_rows_of_an_unfinished_first_listing_are_marked_as_incomplete(
         site.cluster()
         site.notify("jobs")
         await user.sees("job-299", "1/299")
-        assert "is incomplete" not in user.text
+        await user.sees_no("is incomplete")
 
 
 async def test_a_long_id_keeps_its_end_and_leaves_room_for_the_name(site, dashboard):
