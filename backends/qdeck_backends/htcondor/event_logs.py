@@ -120,6 +120,7 @@ def _is_same(job: Job, row: Row, first_processes: Sequence[Row]) -> bool:
 def _outcome(job: Job, row: Row) -> Job:
     """A log knows a job's events, and nothing of what it is."""
     handle = handle_of(job)
+    row = row | {"success_code": b"%d" % handle.success_code}
     if handle.has_own_limit and job.time_limit:
         row = row | {"own_limit": b"%d" % job.time_limit, "staged": b"%d" % handle.is_staged}
     logged = job_of(row)

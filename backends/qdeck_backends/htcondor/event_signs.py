@@ -33,6 +33,8 @@ def event_log_of(job: Job) -> Trace | None:
 def signs_in_events(data: bytes, jobs: Sequence[Job], now: float) -> dict[str, Sign]:
     """A submit begins an id's story afresh, so an older job with that id counts for nothing."""
     ids = {job.id if job.parent_id else f"{job.id}.0": job.id for job in jobs}
+    # A sign's exit code is read in the usual way, so the schedd must judge a job that has its own code for success.
+    unusual = {job.id for job in jobs if handle_of(job).success_code}
     signs: dict[str, Sign] = {}
     for code, cluster, process, minute, second, body in _EVENT.findall(data):
         if (job_id := ids.get(f"{int(cluster)}.{int(process)}")) is None:
@@ -43,7 +45,7 @@ def signs_in_events(data: bytes, jobs: Sequence[Job], now: float) -> dict[str, S
         elif event == _EXECUTING:
             signs[job_id] = Sign(started_at=at)
         elif event == _TERMINATED:
-            exited = _EXIT.match(body)
+            exited = None if job_id in unusual else _EXIT.match(body)
             signs[job_id] = Sign(signs.get(job_id, Sign()).started_at, at, int(exited[1]) if exited else None)
         elif event in _INTERRUPTED:
             signs[job_id] = Sign(step=at)

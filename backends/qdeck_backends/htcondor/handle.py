@@ -23,6 +23,8 @@ class Handle(msgspec.Struct, frozen=True, omit_defaults=True):
     statement: int | None = None
     # The ad's AllowedExecuteDuration, where that stands beside qdeck's own limit.
     other_limit: int | None = None
+    # The description's success_exit_code, which no event log has.
+    success_code: int = 0
     # Whether it is DAGMan. Of a node: the cluster of its DAGMan, its name, and its parents' with commas between.
     is_dagman: bool = False
     dag: int | None = None

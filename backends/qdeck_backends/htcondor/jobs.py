@@ -72,6 +72,8 @@ _NUMBERS = {
     "is_rerun": "QdeckPicked =!= undefined || QdeckSkip =!= undefined",
     "statement": "QdeckStatement",
     "in_spool": "QdeckTag =!= undefined && StageInStart =!= undefined && StageOutFinish =?= undefined",
+    # DAGMan takes only 0 for a node's success, whatever its description says.
+    "success_code": "DAGManJobId =?= undefined ? JobSuccessExitCode : undefined",
 }
 _STRINGS = {
     "owner": "Owner",
@@ -206,6 +208,7 @@ def job_of(row: Row) -> Job:
         processes=number(row["total"]) if is_task and not number(row["is_rerun"]) else None,
         statement=number(row["statement"]),
         other_limit=limit if own_limit is not None else None,
+        success_code=_success_code(row),
         is_dagman=dag.is_dagman,
         dag=dag.dag,
         node=dag.node,
@@ -289,17 +292,25 @@ def _outcome(row: Row, status: int | None, state: State) -> Outcome:
     code = number(row["code"])
     if code is None:
         return Outcome(State.ENDED, "HTCondor recorded no exit status.")
+    if code == _success_code(row):
+        return Outcome(State.SUCCEEDED, exit_code=code)
     if code == 0:
-        return Outcome(State.SUCCEEDED, exit_code=0)
+        reason = f"It ended with exit code 0, but its success_exit_code is {_success_code(row)}."
+        return Outcome(State.FAILED, reason, Cause.EXIT_CODE, exit_code=0)
     timed_out = code == _STOPPED_FOR_TIME and number(row["staged"]) and number(row["own_limit"])
     return Outcome(State.FAILED, cause=Cause.TIME_LIMIT if timed_out else Cause.EXIT_CODE, exit_code=code)
+
+
+def _success_code(row: Row) -> int:
+    return number(row["success_code"]) or 0
 
 
 def _held(row: Row, state: State) -> Outcome:
     """A job that fails before it makes its output files is held for their lack, which is not the cause."""
     reason, signal = string(row["hold_reason"]), number(row["signal"])
     code = None if signal else number(row["code"])
-    if number(row["hold_code"]) != OUTPUT_HOLD or not (code or signal):
+    has_failed = signal or code not in (None, _success_code(row))
+    if number(row["hold_code"]) != OUTPUT_HOLD or not has_failed:
         return Outcome(state, reason)
     ending = f"It was killed by signal {signal}" if signal else f"It failed with exit code {code}"
     return Outcome(state, f"{ending}, and so lacks its output. {reason}", exit_code=code, signal=signal)

@@ -54,7 +54,7 @@ _COMMANDS = {
 _LOGS = ("out", "err", "userlog")
 # An ad doesn't say which of its attributes were submitted, so these are the kinds that are copied.
 _COPIED = re.compile(
-    r"rank|transfercheckpoint|jobmaxretries|jobnotification|jobflavour|maxruntime"
+    r"rank|transfercheckpoint|jobmaxretries|jobsuccessexitcode|jobnotification|jobflavour|maxruntime"
     r"|jobdurationcategory|accountinggroup|(?:remove)?killsig"
     r"|(?:want|request|require|periodic|onexit|allowed|success|singularity|project|desired|gpus|is_?[a-z]+job)\w*"
 )

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qdeck_backends.htcondor.event_signs import signs_in_events
+from qdeck_backends.htcondor.handle import Handle, to_extra
 from qdeck_backends.interface.traces import Sign
 from qdeck_store.records import Job
 from qdeck_store.states import State
@@ -46,6 +47,12 @@ REQUEUED = event(
 )
 def test_only_a_whole_last_event_of_this_job_counts(log, sign):
     assert signs_in_events(log, JOBS, NOW) == ({"12": sign} if sign else {})
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_a_job_with_its_own_code_for_success_is_left_to_the_schedd(code):
+    job = JOBS[0]._replace(extra=to_extra(Handle(success_code=3)))
+    assert signs_in_events(terminated(code), [job], NOW) == {"12": Sign(None, NOW - 5)}
 
 
 @given(st.binary(max_size=200), st.integers(0, 300))

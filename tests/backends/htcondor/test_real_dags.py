@@ -226,3 +226,11 @@ def test_nodes_that_ran_unseen_join_a_dag_that_still_runs(qdeck, bed, submitter)
         assert f"{ref}.a" in qdeck.run("show", f"{ref}.b").stdout
     finally:
         bed.ssh("htcondor", f"condor_rm {cluster}")
+
+
+def test_a_node_is_judged_as_dagman_does_whatever_its_success_exit_code(qdeck):
+    dag = 'CONFIG quick.config\nJOB zero node.sub\nJOB three node.sub\nVARS three run="exit 3"\n'
+    write(qdeck.cwd / "flow", {"my.dag": dag, "node.sub": f"success_exit_code = 3\nmax_retries = 0\n{NODE}"})
+    ref = qdeck.submit("stats", "flow/my.dag")
+    qdeck.run("wait", ref, status=1, timeout=300)
+    assert nodes(qdeck, ref) == {"(manager)": "failed", "zero": "succeeded", "three": "failed"}

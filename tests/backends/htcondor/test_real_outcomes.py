@@ -57,6 +57,21 @@ async def test_a_cluster_has_the_processes_that_no_listing_showed(pool):
         assert sum(job.parent_id == cluster for job in await pool.backend.ended_since(since)) == 3
 
 
+@pytest.mark.parametrize("source", ["history", "event log"])
+async def test_only_the_success_exit_code_is_a_success(pool, source):
+    backend = pool.backend
+    if source == "event log":
+        backend = await pool.connect(setup=wrapped(pool.bed, "htcondor", condor_history=ROTATED))
+    lines = ["success_exit_code = 2", "max_retries = 0", "log = events", "hold = true", "queue 3"]
+    cluster = submit_directly(pool, "exit $1", *lines)
+    tasks = await backend.look([Job(cluster, State.HELD)])
+    await backend.release(tasks)
+    await have_left(pool, *tasks)
+    ended = {task.exit_code: task for task in await backend.outcomes(tasks)}
+    assert {code: task.state for code, task in ended.items()} == {0: "failed", 1: "failed", 2: "succeeded"}
+    assert ended[0].reason == "It ended with exit code 0, but its success_exit_code is 2."
+
+
 @pytest.mark.parametrize("history", ["rotated", "off"])
 async def test_an_event_log_tells_what_the_history_does_not(pool, history):
     setup = wrapped(pool.bed, "htcondor", condor_history=ROTATED)

@@ -116,6 +116,21 @@ def test_a_restart_keeps_unquoted_arguments_and_replaces_no_result_of_the_first_
     assert [path.read_text() for path in folder.glob("r.*")] == ['one "two"\n'] * 2
 
 
+@pytest.mark.parametrize(("code", "state", "status"), [(3, "succeeded", 0), (0, "failed", 1)])
+def test_success_exit_code_decides_the_outcome_and_survives_a_restart(site, bed, qdeck, code, state, status):
+    site()
+    folder = bed.workdir()
+    (folder / "run").write_text(f"#!/bin/sh\nexit {code}\n")
+    (folder / "run").chmod(0o755)
+    lines = ["executable = run", "should_transfer_files = YES", "success_exit_code = 3", "max_retries = 0"]
+    (folder / "job.sub").write_text("\n".join([*lines, "log = events", "queue\n"]))
+    ref = "site:" + bed.ssh("htcondor", f"cd {folder} && condor_submit -terse job.sub").stdout.partition(".")[0]
+    qdeck.wait_for(ref, state, exit_code=code)
+    again = qdeck.run("restart", "--yes", ref).stdout.split()[-1]
+    qdeck.run("wait", again, status=status)
+    qdeck.wait_for(again, state, exit_code=code)
+
+
 def test_a_shell_waits_until_ctrl_c_and_one_that_is_removed_says_so(site, bed, qdeck):
     site(schedd=STRICT_SCHEDD, defaults=DEMANDED)
     waiting = qdeck.terminal("shell", "-c", "site", "--requirements", "time() < 0")
