@@ -12,7 +12,8 @@ from qdeck_backends.gridengine import outcomes
 from qdeck_backends.gridengine.runs import parse_runs
 from qdeck_backends.gridengine.settings import Settings
 from qdeck_backends.gridengine.site import Site
-from qdeck_backends.htcondor.jobs import HISTORY, Unmade, read_job
+from qdeck_backends.htcondor.jobs import HISTORY, read_job
+from qdeck_backends.htcondor.lister import Unmade
 from qdeck_backends.slurm import accounting
 from qdeck_backends.slurm import jobs as squeue
 from qdeck_backends.slurm.runs import runs_by_job

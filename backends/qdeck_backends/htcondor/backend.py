@@ -43,7 +43,7 @@ from qdeck_backends.htcondor.dags import Dags, InDag
 from qdeck_backends.htcondor.directives import read_description, with_arguments
 from qdeck_backends.htcondor.event_signs import event_log_of, signs_in_events
 from qdeck_backends.htcondor.handle import handle_of
-from qdeck_backends.htcondor.jobs import Lister, Unmade, parse_record
+from qdeck_backends.htcondor.lister import Lister, Unmade, parse_record
 from qdeck_backends.htcondor.plan import Submission, plan_command, plan_native
 from qdeck_backends.htcondor.private_folders import FolderCleaner
 from qdeck_backends.htcondor.recall import recall

@@ -21,7 +21,8 @@ from qdeck_backends.htcondor.dag_nodes import (
 )
 from qdeck_backends.htcondor.handle import handle_of
 from qdeck_backends.htcondor.ids import cluster_of
-from qdeck_backends.htcondor.jobs import Lister, Unmade, dag_facts, parse_record
+from qdeck_backends.htcondor.jobs import dag_facts
+from qdeck_backends.htcondor.lister import Lister, Unmade, parse_record
 from qdeck_backends.transport.base import Transport, batches
 from qdeck_store.errors import NoAccounting
 from qdeck_store.records import Job

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from qdeck_backends.batch.actions import run_actions
 from qdeck_backends.htcondor import actions, script
-from qdeck_backends.htcondor.jobs import UNMADE, Lister
+from qdeck_backends.htcondor.jobs import UNMADE
+from qdeck_backends.htcondor.lister import Lister
 from qdeck_backends.htcondor.private_folders import private_folder
 from qdeck_backends.jobscript import quote, to_bytes
 from qdeck_backends.transfer.remote_files import run_or_refuse

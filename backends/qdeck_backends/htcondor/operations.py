@@ -7,7 +7,8 @@ from qdeck_backends.batch.operations import priority_operation, read_priority
 from qdeck_backends.htcondor.actions import NO_ANSWER
 from qdeck_backends.htcondor.classads import Columns, condor, literal, number
 from qdeck_backends.htcondor.ids import selection
-from qdeck_backends.htcondor.jobs import IDLE, UNMADE, Lister
+from qdeck_backends.htcondor.jobs import IDLE, UNMADE
+from qdeck_backends.htcondor.lister import Lister
 from qdeck_backends.transport.base import CommandFailed, Transport
 from qdeck_store.answers import Rank
 from qdeck_store.errors import Refused

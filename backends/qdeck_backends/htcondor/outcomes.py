@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from qdeck_backends.htcondor import event_logs
 from qdeck_backends.htcondor.accounting import Accounting
 from qdeck_backends.htcondor.handle import handle_of
-from qdeck_backends.htcondor.jobs import MOST_PROCESSES, Lister
+from qdeck_backends.htcondor.jobs import MOST_PROCESSES
+from qdeck_backends.htcondor.lister import Lister
 from qdeck_backends.transport.base import Transport
 from qdeck_store.errors import NoAccounting, QdeckError
 from qdeck_store.ranges import IdSet, task_rows

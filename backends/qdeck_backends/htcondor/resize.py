@@ -4,7 +4,8 @@ from qdeck_backends.htcondor.actions import NO_ANSWER
 from qdeck_backends.htcondor.classads import condor
 from qdeck_backends.htcondor.handle import handle_of
 from qdeck_backends.htcondor.ids import selection
-from qdeck_backends.htcondor.jobs import HELD, IDLE, UNMADE, Lister
+from qdeck_backends.htcondor.jobs import HELD, IDLE, UNMADE
+from qdeck_backends.htcondor.lister import Lister
 from qdeck_backends.htcondor.request import mebibytes
 from qdeck_backends.transport.base import CommandFailed, Transport
 from qdeck_store.errors import Refused

@@ -9,7 +9,7 @@ from qdeck_backends.htcondor import event_logs, script
 from qdeck_backends.htcondor.accounting import Accounting
 from qdeck_backends.htcondor.classads import literal
 from qdeck_backends.htcondor.ids import cluster_of
-from qdeck_backends.htcondor.jobs import Lister, parse_record
+from qdeck_backends.htcondor.lister import Lister, parse_record
 from qdeck_backends.htcondor.plan import Submission
 from qdeck_backends.htcondor.recall import with_environments
 from qdeck_backends.jobscript import to_bytes

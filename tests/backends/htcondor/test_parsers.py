@@ -13,7 +13,8 @@ from qdeck_backends.htcondor.actions import parse_refusals
 from qdeck_backends.htcondor.classads import MAX_RECORD, among, string
 from qdeck_backends.htcondor.explain import judge, parse_analysis
 from qdeck_backends.htcondor.ids import selection
-from qdeck_backends.htcondor.jobs import HISTORY, QUEUE, Lister, job_of, parse_record
+from qdeck_backends.htcondor.jobs import HISTORY, QUEUE, job_of
+from qdeck_backends.htcondor.lister import Lister, parse_record
 from qdeck_backends.htcondor.site import parse_site
 from qdeck_backends.htcondor.submit import parse_reply
 from qdeck_backends.transport.base import CommandFailed, Result
