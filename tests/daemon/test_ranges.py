@@ -2,15 +2,19 @@
 
 import asyncio
 import random
+import shutil
+import time
 from collections import Counter
 
 import pytest
 
 from qdeck_daemon.actions import control
+from qdeck_daemon.alerts import job_events
 from qdeck_store import ranges
 from qdeck_store.actions import ACTIONS
 from qdeck_store.bad_records import as_recorded, as_unread_tasks, unreadable
 from qdeck_store.db.job_filters import matching
+from qdeck_store.db.manifests import find_old_job
 from qdeck_store.db.ranges import as_one
 from qdeck_store.db.writing import jobs
 from qdeck_store.errors import Refused
@@ -19,6 +23,8 @@ from qdeck_store.ranges import IdSet
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from tests.daemon.scripted import ScriptedBackend
+from tests.daemon.test_alerts import alerts_after_a_poll
+from tests.store.test_salvage import overwrite, query, root_of, salvaged
 
 PENDING, RUNNING, HELD = State.PENDING, State.RUNNING, State.HELD
 
@@ -242,3 +248,75 @@ async def test_an_impossible_value_becomes_a_warning_on_its_own_row(rig, facts):
     rig.scheduler.finish("1", State.FAILED)
     await rig.poll()
     assert (rig.job("1").state, rig.reader.cluster("hpc").error) == (State.FAILED, None)
+
+
+async def test_an_array_with_ranges_gives_one_start_and_one_end_that_counts_every_task(rig, pass_time, monkeypatch):
+    monkeypatch.setattr(job_events, "QUIET", 0)
+    await listed(rig, tasks("1-9000", PENDING))
+    await listed(rig, tasks("1", RUNNING), tasks("2-9000", PENDING))
+    assert await alerts_after_a_poll(rig) == [("started", "hpc:7 (big) started.")]
+    await act(rig, "kill", rig.job("7_[2-9000]"))
+    assert await alerts_after_a_poll(rig) == []
+    rig.scheduler.finish("7_1", State.FAILED, exit_code=1)
+    pass_time(600)
+    summary = "hpc:7 (big) failed: of 9,000 tasks, 1 failed, 8,999 cancelled."
+    assert await alerts_after_a_poll(rig) == [("failed", summary)]
+
+
+async def test_ranges_leave_the_history_with_their_array_and_no_sooner(rig, pass_time):
+    async def prune():
+        async with rig.writer.transaction() as db:
+            await jobs.prune(db, time.time(), keep=86400)
+
+    await listed(rig, tasks("1", RUNNING, workdir="/work"), tasks("2-9000", PENDING, workdir="/work"))
+    await act(rig, "kill", rig.job("7_[2-9000]"))
+    pass_time(2 * 86400)
+    await prune()
+    assert rows(rig) == [("7_1", RUNNING), ("7_[2-9000]", State.CANCELLED)]
+    rig.scheduler.finish("7_1", State.SUCCEEDED)
+    await rig.poll()
+    pass_time(2 * 86400)
+    await prune()
+    assert query(rig.paths.store, "SELECT uid FROM jobs UNION ALL SELECT job_uid FROM state_changes") == []
+    assert [find_old_job(rig.reader, ref).id for ref in ("hpc:7_5", "hpc:7_[2-9000]")] == ["7", "7"]
+
+
+async def stop_with_one_file(rig):
+    await rig.stop()
+    query(rig.paths.store, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+@pytest.mark.parametrize(
+    ("lost", "has_backup"), [(["jobs"], False), (["jobs"], True), (["jobs_by_id", "jobs_by_parent"], True)]
+)
+async def test_a_salvaged_range_has_each_of_its_tasks_once(rig, tmp_path, pass_time, lost, has_backup):
+    await listed(rig, tasks("1-9000", PENDING))
+    await stop_with_one_file(rig)
+    backup = shutil.copy(rig.paths.store, tmp_path / "backup.db")
+    await rig.start()
+    await listed(rig, tasks("1,5", RUNNING), tasks("2-4,6-9000", PENDING))
+    before = rows(rig)
+    await stop_with_one_file(rig)
+    query(rig.paths.store, "UPDATE jobs SET state = 'garbage' WHERE id = '7_[6-9000]' AND ?", "jobs" not in lost)
+    for page in [root_of(rig.paths.store, name) for name in lost]:
+        overwrite(rig.paths.store, page)
+    await salvaged(rig.paths, lambda: backup if has_backup else None)
+    sql = "SELECT id, task_count FROM jobs WHERE parent_uid ORDER BY id"
+    assert query(rig.paths.store, sql) == [("7_1", None), ("7_5", None), ("7_[2-4]", 3), ("7_[6-9000]", 8995)]
+    await rig.start()
+    assert rows(rig) == before
+    await listed(rig, tasks("1-9", State.SUCCEEDED), tasks("10-9000", State.CANCELLED))
+    assert rig.job("7").tasks == {"cancelled": 8991, "succeeded": 9}
+    assert [task.task_id for task in rig.reader.tasks(rig.job("7").uid)] == ["1", "2-4", "5", "6-9", "10-9000"]
+
+
+@pytest.mark.parametrize("garbage", ["task_id = 'x'", "task_id = '2-90'", "task_count = 3", "task_count = NULL"])
+async def test_a_salvaged_range_goes_by_its_id(rig, garbage):
+    await listed(rig, tasks("1", RUNNING), tasks("2-9000", PENDING))
+    before = rig.job("7_[2-9000]")
+    await rig.stop()
+    query(rig.paths.store, f"UPDATE jobs SET {garbage} WHERE task_count")
+    await salvaged(rig.paths)
+    assert query(rig.paths.store, "SELECT task_id, task_count FROM jobs WHERE task_count") == [("2-9000", 8999)]
+    await rig.start()
+    assert rig.job("7_[2-9000]") == before

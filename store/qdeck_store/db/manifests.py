@@ -120,7 +120,7 @@ def old_job(reader: Reader, uid: int) -> Job | None:
 def find_old_job(reader: Reader, ref: str) -> Job | None:
     """The newest under `CLUSTER:ID`, or under a bare id that only one cluster had. A task gives its array."""
     cluster, _, job_id = storable(ref).strip().rpartition(":")
-    array_id = re.sub(r"[_./]\d+$", "", job_id)
+    array_id = re.sub(r"[_./](\d+|\[[\d:-]+\])$", "", job_id)
     clause = "id IN (?1, ?2) AND ?3 IN ('', cluster) ORDER BY id = ?1, uid"
     found = _old_jobs(reader, clause, job_id, array_id, cluster)
     return found[-1] if len({job.cluster for job in found}) == 1 else None

@@ -6,10 +6,13 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from qdeck_store import ranges
 from qdeck_store.config.alert_rules import Event
 from qdeck_store.db import rows
 from qdeck_store.db.writing.salvage.copying import StoreFile, insert
 from qdeck_store.db.writing.salvage.tables import LARGEST, Row, TableFormat
+from qdeck_store.errors import UsageError
+from qdeck_store.jobfile.task_ranges import format_run, parse_runs
 from qdeck_store.states import FINAL, LIVE, State, array_state
 
 _IS_FINAL = f"state IN {rows.sql_states(FINAL)}"
@@ -40,6 +43,46 @@ def rebuild_jobs(db: sqlite3.Connection, known: Mapping[int, Row], jobs: TableFo
         if facts:
             settings = ", ".join(f"{name} = ?" for name in facts)
             db.execute(f"UPDATE jobs SET {settings} WHERE uid = ?", (*facts.values(), uid))
+
+
+def mend_ranges(db: sqlite3.Connection) -> None:
+    """Make each range agree with its id, and give each of its tasks one row. A backup's range may have been divided."""
+    query = "SELECT uid, id, task_id, task_count FROM jobs WHERE parent_uid != 0 AND (task_count OR id GLOB '*]')"
+    for uid, job_id, task_id, task_count in db.execute(query).fetchall():
+        tasks = ranges.tasks_in(job_id)
+        if tasks and len(tasks.numbers) > 1:
+            labels = task_id if _is_one_run(task_id, len(tasks.numbers)) else format_run(tasks.numbers)
+            db.execute("UPDATE jobs SET task_id = ?, task_count = ? WHERE uid = ?", (labels, len(tasks.numbers), uid))
+        elif task_count:
+            db.execute("UPDATE jobs SET task_id = NULL, task_count = NULL WHERE uid = ?", (uid,))
+    for (array_uid,) in db.execute("SELECT DISTINCT parent_uid FROM jobs WHERE task_count NOT NULL").fetchall():
+        _take_out_repeated_tasks(db, array_uid)
+
+
+def _is_one_run(text: str | None, length: int) -> bool:
+    try:
+        return [len(run) for run in parse_runs(text or "")] == [length]
+    except UsageError:
+        return False
+
+
+def _take_out_repeated_tasks(db: sqlite3.Connection, array_uid: int) -> None:
+    """Ranges are only ever divided, so of two rows with the same task the smaller is the newer."""
+    query = f"SELECT {rows.JOB_COLUMNS} FROM jobs WHERE parent_uid = ? AND {rows.IN_SCHEDULER}"
+    tasks = [rows.job_from_row(row) for row in db.execute(query, (array_uid,))]
+    everything = ranges.IdSet(task.id for task in tasks)
+    for job in tasks:
+        if not job.task_count or len(everything.shared(job.id)) == 1:
+            continue
+        smaller = ranges.IdSet(task.id for task in tasks if (task.task_count or 1) < job.task_count)
+        pieces = list(smaller.outside([job]))
+        if pieces == [job]:
+            continue
+        db.execute("DELETE FROM jobs WHERE uid = ?", (job.uid,))
+        for piece in pieces:
+            row = {name: value for name, (value,) in rows.job_columns([piece]).items()}
+            # The last piece keeps the uid, and with it the changes of state.
+            insert(db, "jobs", row | {"uid": job.uid if piece is pieces[-1] else None})
 
 
 def mend_arrays(db: sqlite3.Connection) -> set[int]:

@@ -50,6 +50,7 @@ def fill(db: sqlite3.Connection, damaged: Path, backup: Path | None) -> str:
             StoreFile(PageReader(backup, files)).copy(db, source.damaged - _DERIVED - _NOT_FROM_A_BACKUP)
         used_backup = db.total_changes > before
         mending.rebuild_jobs(db, indexed, tables["jobs"])
+        mending.mend_ranges(db)
         incomplete = indexed.keys() | source.incomplete["jobs"] | mending.mend_arrays(db)
         # For each table that may lack rows, how many, if that can be told.
         missing = {
