@@ -16,10 +16,9 @@ def test_the_old_file_keeps_its_name_until_the_new_one_takes_it(bed, qdeck, has_
     (qdeck.cwd / "data").write_text("old")
     qdeck.run("put", "data", f"hpc:{folder}/")
     (qdeck.cwd / "data").write_text("newer")
-    if has_hard_links:
+    with shims.replacing("ln", 'real "$@"' if has_hard_links else "exit 1"):
         with shims.replacing("mv", DIES_BEFORE_THE_LAST_MOVE):
             qdeck.run("put", "--overwrite", "data", f"hpc:{folder}/", status=1)
         assert (folder / "data").read_text() == "old"
-    with shims.replacing("ln", 'real "$@"' if has_hard_links else "exit 1"):
         qdeck.run("put", "--overwrite", "data", f"hpc:{folder}/")
     assert (folder / "data").read_text() == "newer"

@@ -150,13 +150,13 @@ class Share:
         with self._explained(path):
             return ShareEntry.of(await self._client.get_file_client(path).get_file_properties(), is_folder=False)
 
-    async def rename(self, path: str, new_path: str, *, is_folder: bool) -> None:
-        """It replaces nothing."""
+    async def rename(self, path: str, new_path: str, *, is_folder: bool, overwrite: bool = False) -> None:
+        """With `overwrite`, a file takes the place of another in one step. A folder never does."""
         with self._explained(new_path):
             if is_folder:
                 await self._client.get_directory_client(path).rename_directory(new_path)
             else:
-                await self._client.get_file_client(path).rename_file(new_path)
+                await self._client.get_file_client(path).rename_file(new_path, overwrite=overwrite)
 
     async def copy(self, path: str, new_path: str) -> None:
         """The service does it, in its own time."""

@@ -164,7 +164,7 @@ class ShareStorage(Storage):
 
     async def commit(self, tag: str) -> None:
         share, moves, emptied = await self._account.share(), {}, []
-        replaced: list[str] = []
+        replaced: set[str] = set()
 
         async def compare(folder: str) -> None:
             there = _by_lower_name(await share.entries(self._path(folder)))
@@ -178,17 +178,17 @@ class ShareStorage(Storage):
                     continue
                 moves[name] = entry
                 if old:
-                    replaced.append(name)
+                    replaced.add(name)
             emptied.append(folder)
 
         async def move(name: str) -> None:
-            if name in set_aside:
-                await share.rename(self._path(name), self._path(REPLACED, tag, name), is_folder=False)
-            await share.rename(self._path(INCOMING, tag, name), self._path(name), is_folder=moves[name].is_folder)
+            waiting = self._path(INCOMING, tag, name)
+            await share.rename(waiting, self._path(name), is_folder=moves[name].is_folder, overwrite=name in replaced)
 
         await compare("")
-        set_aside = set(replaced)
         await share.make_folders(self._path(REPLACED, tag, posixpath.dirname(name)) for name in replaced)
+        # They are copied, since a cut after a move would leave a name with no file.
+        await for_each(replaced, lambda name: share.copy(self._path(name), self._path(REPLACED, tag, name)))
         await for_each(moves, move)
         for folder in emptied:
             await share.remove_folder(self._path(INCOMING, tag, folder))

@@ -12,7 +12,7 @@ from pathlib import Path
 from qdeck_backends.transfer import archives, browsing
 from qdeck_backends.transfer.local_files import LocalFile, examine
 from qdeck_backends.transfer.patterns import Pattern
-from qdeck_backends.transfer.pieces import Piece, name_for, refuse_failed_upload, send_pieces
+from qdeck_backends.transfer.pieces import PATIENCE, Piece, name_for, refuse_failed_upload, send_pieces
 from qdeck_backends.transfer.remote_files import read_range, run_or_refuse
 from qdeck_backends.transfer.resuming import offset_by
 from qdeck_backends.transfer.shell_snapshots import ShellSnapshots
@@ -137,7 +137,10 @@ class ShellStorage(Storage):
         await run_or_refuse(self._transport, commands, f"Can't upload to {self._folder}")
 
     async def commit(self, tag: str) -> None:
-        command = self._command(_scripts("check", "commit"), f"{INCOMING}/{tag}", f"{REPLACED}/{tag}")
+        # Where there are no hard links, the files that are replaced are copied, which may take long.
+        command = self._command(
+            _scripts("check", "commit"), f"{INCOMING}/{tag}", f"{REPLACED}/{tag}", patience=PATIENCE
+        )
         await run_or_refuse(self._transport, [command], f"Can't upload to {self._folder}")
 
     async def discard(self, tag: str) -> None:

@@ -14,7 +14,7 @@ from qdeck_store.text.safe import printable
 
 # qdeck's own part of a job's folder, which is never uploaded, and is fetched only by name.
 OWN_FOLDER = ".qdeck"
-# An upload waits in INCOMING/TAG until all of it has arrived. The files that it replaces move to REPLACED/TAG.
+# An upload waits in INCOMING/TAG until all of it has arrived. The files that it replaces stay in REPLACED/TAG.
 INCOMING = f"{OWN_FOLDER}/incoming"
 REPLACED = f"{OWN_FOLDER}/replaced"
 # In the folder of a sweep's task, for as long as that also holds the job's inputs.
@@ -107,7 +107,10 @@ class Storage(Protocol):
         """
 
     async def commit(self, tag: str) -> None:
-        """Give that upload's files their real names. A file that had the name stays readable as REPLACED/TAG/NAME."""
+        """Give that upload's files their real names. A file that had the name stays readable as REPLACED/TAG/NAME.
+
+        Wherever this is cut short, each name must have either its old file or its new one.
+        """
 
     async def discard(self, tag: str) -> None:
         """Remove an upload that will not be committed."""

@@ -1,15 +1,17 @@
 """The share: uploads, results, staging, saved logs and usage."""
 
 import os
+from unittest.mock import patch
 
 import pytest
 
+from qdeck_backends.azure_batch.share import Share
 from qdeck_backends.jobscript.record import parse_record
 from qdeck_backends.transfer.local_files import examine
 from qdeck_backends.transfer.sending import Conflict, Upload
 from qdeck_backends.transfer.storage import NoFolder
 from qdeck_store.answers import LogChunk
-from qdeck_store.errors import Refused, UsageError
+from qdeck_store.errors import Refused, Unreachable, UsageError
 from qdeck_store.text.units import GIB, MIB
 from tests.support import transfers
 
@@ -73,6 +75,23 @@ async def test_an_upload_has_no_real_name_until_it_is_committed_and_keeps_what_i
     assert texts(folder) == {"src/%41 #é": "new", "fresh %41/deep/file": "1", **kept}
     assert (folder / "empty").is_dir()
     assert os.listdir(folder / ".qdeck/incoming") == []
+
+
+async def test_a_commit_that_cannot_move_the_new_file_leaves_the_old_one_its_name(cloud, storage, folder):
+    write(folder, {"data": "old"})
+    await storage.upload("t", write(cloud.origin, {"data": "new"}), {}, transfers.quietly)
+    rename = Share.rename
+
+    async def lose_the_link(share, path, new_path, **options):
+        if "/incoming/" in path:
+            raise Unreachable("No answer.")
+        await rename(share, path, new_path, **options)
+
+    with patch.object(Share, "rename", lose_the_link), pytest.raises(Unreachable):
+        await storage.commit("t")
+    assert (folder / "data").read_text() == "old"
+    await storage.commit("t")
+    assert texts(folder) == {"data": "new", ".qdeck/replaced/t/data": "old"}
 
 
 async def test_a_file_where_the_share_has_a_folder_stops_the_commit_before_anything_moves(cloud, storage, folder):

@@ -115,6 +115,17 @@ def test_a_file_that_was_edited_while_the_job_ran_is_kept(node):
     assert sorted(node.files().values()) == ["ours", "theirs"]
 
 
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_a_file_that_is_kept_has_its_name_until_the_result_takes_it(node, has_hard_links):
+    node.wrap("mv", '[ -e "$QDECK_FOLDER/out" ] || : >"$ROOT/gap"')
+    node.wrap("ln", "" if has_hard_links else "exit 1")
+    node.write({"out": "old"})
+    line = 'until [ "$QDECK_FOLDER/out" -nt began ]; do printf theirs >"$QDECK_FOLDER/out"; done; printf ours >out'
+    assert node.run(f": >began; {line}", scratch=Staging(copy_out=("out",))) == 0
+    assert sorted(node.files().values()) == ["ours", "theirs"]
+    assert not (node.root / "gap").exists()
+
+
 @pytest.mark.parametrize("line", ["printf 1 >../result", "printf 1 >result; cd ..; mv work moved"])
 def test_what_the_command_leaves_beside_its_folder_is_saved(node, line):
     assert node.run(line, scratch=EVERYTHING) == 0

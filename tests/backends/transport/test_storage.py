@@ -2,12 +2,16 @@
 
 import asyncio
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
+from qdeck_backends.transfer.fetching import Fetch, Past
 from qdeck_backends.transfer.local_files import FileChanged, examine
 from qdeck_backends.transfer.shell_storage import ShellStorage, real_paths
 from qdeck_backends.transport.base import Command
+from qdeck_store.answers import FetchRequest
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.spec import JobSpec
 from tests.backends.transport.support import ENGINES, tree
@@ -74,6 +78,71 @@ async def test_an_upload_shows_only_once_it_is_committed_and_keeps_what_it_repla
     await storage.commit("tag")
     assert tree(remote / "elsewhere") == {"a": b"new\n", "b": b"theirs\n"}
     assert tree(remote / ".qdeck") == {"replaced/tag/data/a": b"old\n"}
+
+
+OLD = {"a": b"old", "sub/b": b"old", "sub/deep/c": b"old"}
+NEW = dict.fromkeys(OLD, b"new")
+
+
+@pytest.fixture
+def wrap(tmp_path):
+    """Has the storage of `waiting_upload` run some sh lines ahead of a tool."""
+
+    def write(tool, before):
+        make(tmp_path / "bin", {tool: f'#!/bin/sh\n{before}\nexec {shutil.which(tool)} "$@"\n'.encode()})
+        (tmp_path / "bin" / tool).chmod(0o755)
+
+    return write
+
+
+@pytest.fixture
+async def waiting_upload(connect, tmp_path):
+    """The storage of the folder `job`, which holds OLD. NEW has been sent to it with the tag `tag`."""
+    make(tmp_path / "job", OLD)
+    make(tmp_path / "in", NEW)
+    storage = ShellStorage(connect(None, setup=f"export PATH={tmp_path}/bin:$PATH"), str(tmp_path / "job"))
+    await storage.upload("tag", {name: examine(tmp_path / "in" / name) for name in NEW}, {}, transfers.quietly)
+    return storage
+
+
+@pytest.mark.parametrize("has_hard_links", [True, False])
+async def test_at_no_step_of_a_commit_does_a_name_lack_a_file(waiting_upload, wrap, tmp_path, has_hard_links):
+    look = f"cat a sub/b sub/deep/c >>{tmp_path}/seen 2>&1; echo >>{tmp_path}/seen"
+    wrap("mv", look)
+    wrap("ln", look if has_hard_links else "exit 1")
+    await waiting_upload.commit("tag")
+    assert set((tmp_path / "seen").read_text().splitlines()) == {"oldoldold", "oldoldnew", "oldnewnew"}
+    assert tree(tmp_path / "job") == NEW | {f".qdeck/replaced/tag/{name}": data for name, data in OLD.items()}
+
+
+async def test_nothing_is_replaced_if_one_old_file_cannot_be_kept(waiting_upload, wrap, tmp_path):
+    wrap("ln", "exit 1")
+    wrap("cp", '[ "$2" != ./sub/deep/c ] || { echo "No space left on device" >&2; exit 1; }')
+    with pytest.raises(Refused, match="No space left"):
+        await waiting_upload.commit("tag")
+    await waiting_upload.discard("tag")
+    assert tree(tmp_path / "job") == OLD
+
+
+async def test_a_commit_that_fails_leaves_nothing_in_the_users_folders(waiting_upload, wrap, tmp_path):
+    wrap("mv", 'case "$*" in */c\\ *) exit 1 ;; esac')
+    with pytest.raises(Refused):
+        await waiting_upload.commit("tag")
+    assert {name: data for name, data in tree(tmp_path / "job").items() if not name.startswith(".qdeck/")} == OLD
+
+
+async def test_a_download_leaves_the_old_file_until_one_rename_replaces_it(waiting_upload, tmp_path, monkeypatch):
+    seen, rename = [], Path.replace
+
+    def look_and_rename(path, target):
+        seen.append((target.read_bytes(), path.read_bytes()))
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "replace", look_and_rename)
+    fetch = Fetch(FetchRequest((), str(tmp_path / "in"), overwrite=True), Past("test", True, None, {}, {}))
+    await fetch.from_storage(waiting_upload, transfers.quietly)
+    assert seen == [(NEW[name], OLD[name]) for name in OLD]
+    assert tree(tmp_path / "in") == OLD
 
 
 async def test_a_file_edited_during_its_upload_never_gets_its_name(transport, remote, tmp_path, wait_until):

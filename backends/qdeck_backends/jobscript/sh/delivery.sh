@@ -71,9 +71,14 @@ qdeck_earlier_parts() {
   qdeck_checksums "$qdeck_present" | qdeck_not_among "$qdeck_present"
 }
 
+# They are not moved, so that a job which is killed here leaves no name without a file.
 qdeck_keep_displaced() {
-  mkdir -p "$qdeck_rescue/replaced/${1%/*}" && (cd "$qdeck_into" && mv -f "$@" "$qdeck_rescue/replaced/${1%/*}/") ||
-    qdeck_is_stuck=1
+  qdeck_aside=$qdeck_rescue/replaced/${1%/*}/
+  mkdir -p "$qdeck_aside" || qdeck_is_stuck=1
+  for qdeck_each; do
+    ln -fP "$qdeck_into/$qdeck_each" "$qdeck_aside" 2>/dev/null || qdeck_cp "$qdeck_into/$qdeck_each" "$qdeck_aside" ||
+      qdeck_is_stuck=1
+  done
 }
 
 # Tasks take turns, so that none replaces a file that another puts there meanwhile.

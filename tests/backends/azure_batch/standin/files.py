@@ -97,7 +97,7 @@ def copy(request, account, path):
     source = locate(account, unquote(urlsplit(request.headers["x-ms-copy-source"]).path).split("/")[3:])
     if not is_file(source):
         return error(404, "CannotVerifyCopySource")
-    shutil.copy(source, path)
+    shutil.copy(source, path, follow_symlinks=False)
     return web.Response(status=202, headers=stamps(path) | {"x-ms-copy-id": "1", "x-ms-copy-status": "success"})
 
 
