@@ -1,5 +1,6 @@
 """The submit form and its job files, adding a cluster, and logging in."""
 
+import asyncio
 import threading
 import tomllib
 from dataclasses import replace
@@ -25,6 +26,7 @@ from qdeck_store.records import Node, Pool
 from qdeck_store.states import NodeState
 from qdeck_store.text.units import GIB
 from qdeck_tui.dashboard.forms.draft import Draft
+from qdeck_tui.dashboard.palette import Commands
 from tests.dashboard.fakes import FULL
 
 JOB_FILE = """\
@@ -223,3 +225,36 @@ async def test_on_a_small_screen_the_form_scrolls_to_the_fields_that_f3_adds(sit
         await user.sees("Submit a job")
         user.press("f3")
         await user.sees("│ Script ")
+
+
+async def test_enter_in_the_palette_takes_what_was_typed_however_quickly(site, dashboard, monkeypatch):
+    search = Commands.search
+
+    async def slowly(provider, query):
+        await asyncio.sleep(0.5)
+        async for hit in search(provider, query):
+            yield hit
+
+    monkeypatch.setattr(Commands, "search", slowly)
+    site.cluster()
+    async with dashboard() as user:
+        user.press("ctrl+p")
+        await user.sees("Submit a job")
+        user.type("rename")
+        user.press("enter")
+        await user.sees("New name")
+
+
+async def test_a_notice_shows_once_while_a_dialog_is_open(site, dashboard):
+    site.cluster()
+    async with dashboard(size=(200, 50)) as user:
+        await user.sees("No jobs")
+        user.app.notify("Take note.", timeout=600)
+        await user.sees("Take note.")
+        user.press("A")
+        await user.sees("Cancel")
+        await user.sees("Take note.")
+        await user.until(lambda: not user.home.query_one("ToastRack").display)
+        user.press("escape")
+        await user.sees_no("Cancel")
+        await user.sees("Take note.")

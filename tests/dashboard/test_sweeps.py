@@ -42,3 +42,13 @@ async def test_results_can_be_sorted_by_any_column(site, dashboard, monkeypatch)
         await user.until(lambda: re.search(r"loss↑.* 9\.5 .* 10 .* nan ", user.text, re.DOTALL))
         user.press("s")
         await user.until(lambda: re.search(r"loss↓.* 10 .* 9\.5 .* nan ", user.text, re.DOTALL))
+
+
+async def test_the_key_bar_says_whether_enter_unfolds_or_folds(site, dashboard):
+    add_sweep(site)
+    async with dashboard() as user:
+        await user.sees("enter Unfold")
+        user.press("enter")
+        await user.sees("enter Fold", "1_3")
+        user.press("enter")
+        await user.sees("enter Unfold")

@@ -7,7 +7,6 @@ from typing import Any
 
 from textual import events
 from textual.app import App
-from textual.command import Provider
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
@@ -21,16 +20,9 @@ from qdeck_tui.dashboard.session import DashboardSession
 from qdeck_tui.dashboard.settings import check_name
 
 
-def _commands() -> type[Provider]:
-    from qdeck_tui.dashboard.palette import Commands
-
-    return Commands
-
-
 class Dashboard(App[None]):
     TITLE = "qdeck"
     CSS_PATH = "dashboard.tcss"
-    COMMANDS = {_commands}
     # Home binds the palette's key, so that it can be changed and doesn't work inside forms.
     ENABLE_COMMAND_PALETTE = False
 
@@ -90,9 +82,9 @@ class Dashboard(App[None]):
             return True
 
     def action_command_palette(self) -> None:
-        from textual.command import CommandPalette
+        from qdeck_tui.dashboard.palette import Palette
 
-        self.push_screen(CommandPalette(placeholder="Search for a command…"))
+        self.push_screen(Palette())
 
     def notify(self, message: str, *, title: str = "", severity: SeverityLevel = "information", **options: Any) -> None:
         """Messages quote clusters, so none is ever markup."""

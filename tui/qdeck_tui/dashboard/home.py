@@ -107,6 +107,10 @@ class Home(Screen[None]):
         self.session.client.ask_to_replace = None
         return asker(self.app, "qdeck was upgraded")(prompt)
 
+    def on_screen_suspend(self) -> None:
+        # A dialog shows the notices itself, and they would show through it too.
+        self.query("ToastRack").set(display=False)
+
     def on_unmount(self) -> None:
         if self._watcher:
             self._watcher.close()

@@ -1,10 +1,12 @@
-"""The command palette's entries: every key that applies, and what has no key."""
+"""The command palette, which has every key that applies, and what has no key."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
-from textual.command import DiscoveryHit, Hit, Hits, Provider
+from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
+from textual.worker import WorkerCancelled
 
 from qdeck.shells import Place
 from qdeck_store.profile import Ability
@@ -17,6 +19,17 @@ from qdeck_tui.dashboard.keys import key_name, offered
 from qdeck_tui.dashboard.table.widget import Table
 from qdeck_tui.dashboard.threads import background
 from qdeck_tui.dashboard.views.base import Command
+
+
+class Palette(CommandPalette):
+    def __init__(self) -> None:
+        super().__init__([Commands], placeholder="Search for a command…")
+
+    async def on_input_submitted(self) -> None:
+        """Textual's own handler runs next. It must not choose among the entries for what was typed earlier."""
+        for search in [worker for worker in self.workers if worker.node is self]:
+            with suppress(WorkerCancelled):
+                await search.wait()
 
 
 class Commands(Provider):

@@ -29,6 +29,8 @@ from qdeck_tui.dashboard.session import DashboardSession
 from qdeck_tui.dashboard.threads import background
 from qdeck_tui.dashboard.views.base import Command, View
 
+_OPEN_HELP = "Unfold or fold an array, or show a job's details"
+
 
 class JobsView(View[Job]):
     NAME = "jobs"
@@ -41,8 +43,9 @@ class JobsView(View[Job]):
     FILTER_EXAMPLE = "solver  state:failed,error  cluster:hpc  -queue:debug  memory>8G"
 
     BINDINGS = [
-        key("enter", "open", "Unfold", "Unfold an array, or show a job's details", action="unfold"),
-        key("enter", "open", "Details", "Unfold an array, or show a job's details", action="details", show=False),
+        key("enter", "open", "Unfold", _OPEN_HELP, action="unfold"),
+        key("enter", "open", "Fold", _OPEN_HELP, action="fold_again"),
+        key("enter", "open", "Details", _OPEN_HELP, action="details", show=False),
         key("left,h", "fold", "Fold the array that this task is in", show=False),
         key("x", "kill", "Kill", "Kill it, or the marked jobs", action="act('kill')"),
         *(
@@ -148,7 +151,9 @@ class JobsView(View[Job]):
         cluster = session.clusters.get(job.cluster)
         match action:
             case "unfold":
-                return bool(job.tasks)
+                return bool(job.tasks) and job.uid not in self.viewport.query.unfolded
+            case "fold_again":
+                return job.uid in self.viewport.query.unfolded
             case "fold":
                 return (job.parent_uid or job.uid) in self.viewport.query.unfolded
             case "resize":
@@ -191,8 +196,7 @@ class JobsView(View[Job]):
             replace(query, unfolded=query.unfolded ^ {self.selected.parent_uid or self.selected.uid}), in_place=True
         )
 
-    def action_fold(self) -> None:
-        self.action_unfold()
+    action_fold = action_fold_again = action_unfold
 
     async def action_mark(self) -> None:
         assert self.selected
