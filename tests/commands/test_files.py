@@ -54,6 +54,36 @@ def test_neither_direction_replaces_the_only_copy_of_a_file(qdeck):
     assert (qdeck.cwd / "d/file").read_text() == "theirs"
 
 
+def test_put_replaces_what_came_from_another_file_only_while_that_still_holds_it(qdeck):
+    write(qdeck.cwd, a="first", b="second", c="third")
+    qdeck.run("put", "a", "local:slot")
+    qdeck.run("put", "b", "local:slot")
+    (qdeck.cwd / "b").unlink()
+    assert "only copies" in qdeck.run("put", "c", "local:slot", status=1).stderr
+    assert (qdeck.root / "slot").read_text() == "second"
+    qdeck.run("put", "--overwrite", "c", "local:slot")
+    assert (qdeck.root / "slot").read_text() == "third"
+
+
+def test_a_refused_put_names_all_that_overwrite_would_destroy(qdeck):
+    write(qdeck.cwd, p__code="1", p__notes="1")
+    qdeck.run("put", "p", "local:")
+    write(qdeck.root, p__code="theirs", p__notes="theirs")
+    write(qdeck.cwd, p__code="2")
+    refusal = qdeck.run("put", "p", "local:", status=1).stderr
+    assert "p/code" in refusal and "p/notes" in refusal
+
+
+@pytest.mark.parametrize(("got", "removed"), [("r/out", "r/out"), ("r/out", "r"), ("r", "r/out"), ("r", "r")])
+def test_get_keeps_its_earlier_copy_of_a_file_that_was_then_removed(qdeck, got, removed):
+    write(qdeck.root, r__out="first")
+    qdeck.run("get", f"local:{got}")
+    qdeck.run("rm", "--yes", f"local:{removed}")
+    write(qdeck.root, r__out="second")
+    assert "was kept" in qdeck.run("get", f"local:{got}", status=1).stderr
+    assert "first" in texts(qdeck.cwd).values()
+
+
 def test_rm_asks_and_spares_the_home_and_what_a_live_job_uses(qdeck):
     write(qdeck.root, work__input="x", other="x")
     ref = qdeck.submit("local", "--hold", "--workdir", "~/work", "--", "true")

@@ -1,12 +1,13 @@
 """Bringing a job's folder up to date with files from this machine, without replacing what changed there."""
 
+import asyncio
 import posixpath
 import stat
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from qdeck_backends.transfer.local_files import LocalFile
+from qdeck_backends.transfer.local_files import LocalFile, examine
 from qdeck_backends.transfer.storage import Contents, NoFolder, Storage, StoredFile
 from qdeck_backends.transport.base import Report
 from qdeck_store.errors import QdeckError, Refused
@@ -51,6 +52,12 @@ def is_as_uploaded(stored_hash: str | None, copies: Sequence[Copy]) -> bool:
     return bool(copies) and copies[-1].is_upload and copies[-1].hash == stored_hash
 
 
+def _hash_if_readable(path: Path) -> str | None:
+    with suppress(OSError):
+        return examine(path).hash if path.is_file() else None
+    return None
+
+
 class Upload:
     """Call `compare`, `send` and `commit` in turn. Nothing that a job can see changes before `commit`."""
 
@@ -66,8 +73,11 @@ class Upload:
         # Changed on the cluster and not here, and so left as they are there.
         self.newer_there: list[str] = []
 
-    async def compare(self, *, overwrite: bool, exact: bool) -> None:
-        """With `exact`, the job must get these very versions, so a newer one on the cluster is a conflict too."""
+    async def compare(self, *, overwrite: bool, exact: bool, is_put: bool = False) -> None:
+        """With `exact`, the job must get these very versions, so a newer one on the cluster is a conflict too.
+
+        So it is for a `put`. That keeps nothing of what it replaces, so it also spares the last copy of another file.
+        """
         contents = await contents_if_any(self._storage, self._files)
         if locked := [name for name in contents.unreadable if self._is_in_the_way(name)]:
             raise Refused(f"These can't be read on the cluster, so nothing was sent: {listed(locked)}.")
@@ -78,12 +88,27 @@ class Upload:
         for name in self._files:
             verdict = self._judge(name, hashes.get(name), exact=exact)
             (conflicts if verdict is None else verdict).append(name)
+        if is_put:
+            last = await asyncio.to_thread(self._last_copies, hashes)
+            conflicts = sorted({*conflicts, *self.newer_there, *last})
+            self.replacing, self.newer_there = [name for name in self.replacing if name not in last], []
         if conflicts and not overwrite:
             problem = f"The cluster has other versions of {listed(conflicts)}, which may be the only copies"
             raise Conflict(
                 f"{problem}. Fetch them into another folder to compare, or give --overwrite to replace them."
             )
         self.replacing += conflicts
+
+    def _last_copies(self, hashes: Mapping[str, str]) -> set[str]:
+        """Those about to be replaced that came from some other file here, which has since changed or gone."""
+        found = set()
+        for name in self.replacing:
+            file, stored_hash = self._files[name], hashes.get(name)
+            sources = {Path(copy.local_path) for copy in self._copies.get(name, ()) if copy.hash == stored_hash}
+            is_another_file = sources and file.path not in sources and file.hash != stored_hash
+            if is_another_file and stored_hash not in map(_hash_if_readable, sources):
+                found.add(name)
+        return found
 
     def _is_in_the_way(self, name: str) -> bool:
         return name == "." or name in self._files or name in self._folders

@@ -27,6 +27,7 @@ from qdeck_daemon.rpc.messages import RemotePath
 from qdeck_store.answers import Fetched, FetchRequest, FolderListing, LogChunk
 from qdeck_store.config.schedulers import NEEDS_URL
 from qdeck_store.db.manifests import copies_around, old_job
+from qdeck_store.db.writing.manifests import forget_copies
 from qdeck_store.db.writing.snapshots import note_removed
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.manifests import Version
@@ -114,10 +115,7 @@ async def put(place: Located, source: str, report: Report, *, overwrite: bool) -
         copies = copies_around(link.reader, link.name, place.folder)
         upload = Upload(place.storage, tag, uploads.files, uploads.folders, copies)
         try:
-            await upload.compare(overwrite=overwrite, exact=False)
-            if upload.newer_there:
-                upload = Upload(place.storage, tag, uploads.files, uploads.folders, copies)
-                await upload.compare(overwrite=overwrite, exact=True)
+            await upload.compare(overwrite=overwrite, exact=False, is_put=True)
         except Conflict as conflict:
             raise Refused(str(conflict).replace("Fetch them", "Get them")) from None
         replaced = [posixpath.join(place.folder, name) for name in upload.replacing]
@@ -162,3 +160,4 @@ async def remove(places: Sequence[Located]) -> None:
     async with link.writer.transaction() as db:
         for path in paths:
             await note_removed(db, link.name, path)
+            await forget_copies(db, link.name, path)

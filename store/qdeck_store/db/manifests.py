@@ -12,6 +12,10 @@ from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import storable
 
+_WITHIN = "substr(rtrim({0}, '/') || '/', 1, length(rtrim({1}, '/')) + 1) = rtrim({1}, '/') || '/'"
+# Whether a row's folder holds the path that is a query's second parameter, or lies in it.
+ABOVE_OR_BELOW = f"({_WITHIN.format('folder', '?2')} OR {_WITHIN.format('?2', 'folder')})"
+
 
 def manifest_of(reader: Reader, tag: str | None) -> Manifest | None:
     query = "SELECT folder, is_own_folder, since, files, is_removed FROM manifests WHERE tag = ?"
@@ -38,9 +42,8 @@ def copies_in(reader: Reader, cluster: str, folder: str) -> Copies:
 def copies_around(reader: Reader, cluster: str, folder: str) -> Copies:
     """Those of a folder's files, even where they were copied as part of a folder above or below."""
     folder = storable(folder)
-    within = "substr(rtrim({0}, '/') || '/', 1, length(rtrim({1}, '/')) + 1) = rtrim({1}, '/') || '/'"
-    related = f"cluster = ?1 AND ({within.format('folder', '?2')} OR {within.format('?2', 'folder')})"
-    above = f"cluster = ?1 AND store NOT NULL AND {within.format('?2', 'folder')}"
+    related = f"cluster = ?1 AND {ABOVE_OR_BELOW}"
+    above = f"cluster = ?1 AND store NOT NULL AND {_WITHIN.format('?2', 'folder')}"
     snapshots = reader.db.execute(f"SELECT folder FROM snapshots WHERE {above}", (cluster, folder)).fetchall()
     others = reader.db.execute(f"SELECT folder FROM copies WHERE {related} ORDER BY rowid", (cluster, folder))
     copies: Copies = {}
