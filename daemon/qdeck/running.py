@@ -156,12 +156,16 @@ class Following:
             self._say_once("outage", True, f"{outage_note(cluster)} Still waiting.")
         elif job.has_many_tasks and not job.state.is_waiting:
             self._say_once("tasks", job.tasks, f"{job.ref}: {task_counts(job)}.")
-        elif job.state.is_waiting and not any(self._offsets.values()):
+        elif job.state.is_waiting and not self._has_started_unseen(job):
             if self._said.get("wait") != (job.state, job.reason) and time.monotonic() > self._explain_at:
                 self._explain_at = time.monotonic() + _SHORTEST_TIME_BETWEEN_REASONS
                 self._explain(job)
         elif job.state is State.RUNNING and "wait" in self._said:
             self._say_once("start", job.started_at, f"{job.ref} has started{f' on {job.hosts}' if job.hosts else ''}.")
+
+    def _has_started_unseen(self, job: Job) -> bool:
+        """Its output can come before the poll that shows its start. But a job may also wait again after it has run."""
+        return job.state is State.PENDING and not job.restarts and any(self._offsets.values())
 
     def _explain(self, job: Job) -> None:
         with suppress(Refused):

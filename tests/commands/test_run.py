@@ -212,3 +212,14 @@ def test_a_script_of_the_schedulers_own_kind_runs_in_its_subfolder_of_the_snapsh
     assert qdeck.run("run", "job").stdout == "hello\n"
     assert [path.read_text() for path in project.glob("runs/*/sub/made")] == ["hello\n"]
     assert not list(project.glob("runs/*/sub/step.sh"))
+
+
+@pytest.mark.clusters("gridengine")
+def test_it_says_when_a_job_gets_stuck_after_it_has_written_output(qdeck, bed):
+    qdeck.configure(hpc=bed.cluster("gridengine"))
+    write(qdeck.cwd, **{"job.sh": "#!/bin/sh\n#$ -cwd\necho begun\nexit 100\n"})
+    with qdeck.terminal("run", "-c", "hpc", "job.sh") as terminal:
+        terminal.wait_for("begun")
+        terminal.wait_for("is stuck in error", 120)
+        qdeck.run("kill", "--yes", "last")
+        assert terminal.wait_exit() != 0

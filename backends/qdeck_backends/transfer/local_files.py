@@ -24,7 +24,7 @@ _SETTLING_SECONDS = 2
 
 class FileChanged(Refused):
     def __init__(self, path: Path) -> None:
-        super().__init__(f"{path} changed while it was being uploaded, so nothing was submitted.")
+        super().__init__(f"{path} changed while it was being uploaded. Try again once it has stopped changing.")
         self.path = path
 
 
