@@ -21,7 +21,7 @@ from qdeck_daemon.polling.watcher import Watcher
 from qdeck_daemon.submitters import Submitters
 from qdeck_store.config import editing as config_editing
 from qdeck_store.config.loading import ClusterConfig, Config, load_config
-from qdeck_store.config.schedulers import FALLBACK
+from qdeck_store.config.schedulers import FALLBACK, NEEDS_URL
 from qdeck_store.db.clusters import spare_name
 from qdeck_store.db.reader import Reader
 from qdeck_store.db.writing import clusters
@@ -39,9 +39,10 @@ _TIME_TO_SAVE = 0.5
 class Worker:
     """All that runs for one cluster, independently of the others."""
 
-    def __init__(self, link: ClusterLink, submitters: Submitters) -> None:
+    def __init__(self, link: ClusterLink, fleet: "Fleet") -> None:
         self.link = link
-        self.submitters = submitters
+        self._fleet = fleet
+        self.submitters = fleet.submitters
         link.transport.check_connection = link.check_identity
         self.submissions = Submissions(link)
         self.scratch = ScratchWatch(link)
@@ -51,6 +52,12 @@ class Worker:
         self.poller = Poller(link, self.submissions, self.scratch, self.records)
         self.watcher = Watcher(link)
         link.spawn(self.poller.run())
+
+    def neighbours(self) -> list["Worker"]:
+        """The other clusters that are reached through this one's login host, whose jobs see the same files."""
+        on_hosts = [each for each in self._fleet.workers.values() if each.link.config.scheduler not in NEEDS_URL]
+        route = self.link.config.route
+        return [each for each in on_hosts if self in on_hosts and each is not self and each.link.config.route == route]
 
 
 class Fleet:
@@ -123,7 +130,7 @@ class Fleet:
         async with self._loading:
             old = self.worker(name).link
             await old.close()
-            self.workers[name] = Worker(self.link(old.config), self.submitters)
+            self.workers[name] = Worker(self.link(old.config), self)
 
     async def rename(self, old: str, new: str) -> str | None:
         """Gives the name that a removed cluster called `new` gets instead.
@@ -151,7 +158,7 @@ class Fleet:
             if (old := worker.link).other_scheduler:
                 await old.close(disconnect=False)
                 await cluster_moves.set_apart(old, list(self.workers))
-                self.workers[name] = Worker(self.link(old.config, old), self.submitters)
+                self.workers[name] = Worker(self.link(old.config, old), self)
                 self.hub.notify(EVERYTHING)
 
     async def close(self) -> None:
@@ -186,7 +193,7 @@ class Fleet:
             for name in links.keys() - kept.keys():
                 await clusters.register(db, links[name].config, links[name].profile)
             await clusters.arrange(db, list(links), config.default_cluster or _obvious_default(links))
-        self.workers = {name: kept.get(name) or Worker(link, self.submitters) for name, link in links.items()}
+        self.workers = {name: kept.get(name) or Worker(link, self) for name, link in links.items()}
         self.config = config
         log.info("Polling: %s", ", ".join(links) or "no cluster")
 

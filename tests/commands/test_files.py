@@ -103,6 +103,22 @@ def test_rm_asks_and_spares_the_home_and_what_a_live_job_uses(qdeck):
     assert "no file or folder" in qdeck.run("ls", "local:other", status=1).stderr
 
 
+def test_a_live_job_of_another_cluster_on_the_same_host_keeps_its_files(qdeck):
+    qdeck.configure(one={"scheduler": "local"}, two={"scheduler": "local"})
+    write(qdeck.root, work__input="x")
+    ref = qdeck.submit("one", "--hold", "--workdir", "~/work", "--", "true")
+    write(qdeck.cwd, input="y")
+    for words in (
+        ["rm", "-y", "two:work"],
+        ["put", "--overwrite", "input", "two:work"],
+        ["submit", "-c", "two", "--workdir", "~/work", "--upload", "input", "--overwrite", "--", "true"],
+    ):
+        assert ref in qdeck.run(*words, status=1).stderr
+    assert texts(qdeck.root / "work") == {"input": "x"}
+    qdeck.run("kill", "--yes", ref)
+    qdeck.run("rm", "-y", "two:work")
+
+
 def test_rm_of_a_link_leaves_what_it_leads_to(qdeck):
     write(qdeck.root, real__file="x")
     (qdeck.root / "link").symlink_to("real")

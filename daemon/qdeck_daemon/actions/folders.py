@@ -54,6 +54,7 @@ async def refuse_if_in_use(worker: Worker, folder: str, names: Collection[str], 
     live = [job for job in _own_live_jobs(link) if not _is_leaving(link, job, {each.uid for each in leaving})]
     folders = await link.backend.folders_of(live)
     users = {job.ref: (job.tag, folders[job.id]) for job in live if job.id in folders}
+    users |= {job.ref: (job.tag, job.workdir) for job in await _live_next_door(worker) if job.workdir}
     users |= {f"the submit tagged {tag}": (tag, at) for tag, at in unanswered_folders(link.reader, link.name).items()}
     sent = {user: _sent_namesakes(link, tag, theirs, names) for user, (tag, theirs) in users.items()}
     targets = {name: PurePosixPath(folder, name) for name in names}
@@ -74,15 +75,16 @@ async def live_folders(worker: Worker, *, but_notebooks: bool = False) -> dict[s
     if error := await worker.poller.refresh(capacity=False):
         raise Refused(f"Nothing was changed, because qdeck could not check whether a job is using these files: {error}")
     live = [job for job in _own_live_jobs(link) if not _is_leaving(link, job, ())]
+    live += await _live_next_door(worker)
     if but_notebooks:
         kept = kept_in_live_jobs(link.reader)
         live = [job for job in live if kept.get(job.parent_uid or job.uid, Kept()).serves is not Serves.NOTEBOOK]
-    found = await link.backend.folders_of(live)
+    found = await link.backend.folders_of([job for job in live if job.cluster == link.name])
     users = {at: f"the submit tagged {tag}" for tag, at in unanswered_folders(link.reader, link.name).items()}
     for job in live:
         snapshot = snapshot_of(link.reader, job.tag)
         places = (
-            found.get(job.id),
+            found.get(job.id) if job.cluster == link.name else job.workdir,
             job.stdout,
             job.stderr,
             *((snapshot.folder, snapshot.environment) if snapshot else ()),
@@ -133,6 +135,18 @@ async def remember_copies(link: ClusterLink, folder: str, made: Mapping[str, Cop
     if made:
         async with link.writer.transaction() as db:
             await add_copies(db, link.name, folder, made)
+
+
+async def _live_next_door(worker: Worker) -> list[Job]:
+    """The live jobs of other clusters on this host. One that doesn't answer is judged by what is known of it."""
+    found = []
+    for other in worker.neighbours():
+        if _own_live_jobs(other.link):
+            await other.poller.refresh(capacity=False)
+            found += [job for job in _own_live_jobs(other.link) if not _is_leaving(other.link, job, ())]
+    # The config may name one scheduler twice.
+    own = {(job.id, job.workdir) for job in _own_live_jobs(worker.link)} if found else set()
+    return [job for job in found if (job.id, job.workdir) not in own]
 
 
 def _own_live_jobs(link: ClusterLink) -> list[Job]:
