@@ -212,6 +212,16 @@ async def test_a_result_replaces_its_earlier_version_whole_and_tasks_keep_each_o
     assert not list(folder.rglob(".qdeck-part*"))
 
 
+async def test_tasks_that_end_together_keep_each_others_files_in_a_new_subfolder(pool):
+    folder = pool.bed.workdir()
+    wait = f"touch {folder}/here-$QDECK_TASK_ID; until ls {folder}/here-1 {folder}/here-2; do sleep 0.1; done"
+    line = f"mkdir -p o/p; echo $QDECK_TASK_ID >o/p/model; echo alike >o/same; {wait}"
+    for task in await pool.submit(line, array="1-2", workdir=str(folder)):
+        await pool.output(task)
+    assert sorted(path.read_text() for path in folder.glob("o/p/model*")) == ["1\n", "2\n"]
+    assert (folder / "o/p/model").exists() and (folder / "o/same").read_text() == "alike\n"
+
+
 async def test_an_archive_of_the_first_release_is_resumed(pool):
     folder, line = pool.bed.workdir(), "cat state; false"
     keys = {"workdir": str(folder), "scratch": {"checkpoint": ["state"]}}

@@ -104,6 +104,17 @@ note_task_results() {
     put ../.qdeck-writing "$notes.$is_task"
 } 2>/dev/null
 
+# Chirp makes no folders, so HTCondor brings the files of a new one, and would write one task's over another's. So a task
+# first claims each such name, with a link to its notes. If another has claimed it for other data, ours takes a new name.
+claim_new_names() {
+  results | while IFS= read -r file; do
+    if [ "${file%/*}" = . ] || [ ! -f "$file" ] || chirp access "$file" f; then continue; fi
+    claim=$notes.claim-$(printf %s "$file" | cksum | tr ' ' -)
+    if chirp link "$notes.$is_task" "$claim" || ! chirp fetch "$claim" ../.qdeck-claim; then continue; fi
+    grep -Fqx "$(cksum <"$file") $file" ../.qdeck-claim || { mv "$file" "$file.from-$stamp" && printf '%s\n' "${file#./}"; }
+  done | sed -n 1p
+}
+
 # Chirp can't rename, but it can link, which replaces nothing. Tasks take turns at the rest.
 take_name() {
   chirp link "$part" "$1" && return
@@ -131,6 +142,9 @@ send_replacements() {
   [ -n "$(results | head -n 1)" ] || return 0
   [ -z "$is_task" ] || note_task_results
   [ -n "$is_task" ] && [ "$(results | wc -l)" -le 20 ] && all=1 || all=
+  [ -z "$all" ] || contested=$(claim_new_names)
+  [ -z "$contested" ] ||
+    echo "Another task wrote some files of the same names at the same time, so this one's go by names such as $contested.from-$stamp."
   replacements . "$all" | head -n 500 | {
     while IFS= read -r file; do
       part=${file%/*}/.qdeck-part-$stamp
