@@ -95,6 +95,14 @@ def test_a_cache_that_may_hold_work_is_named_and_never_cleaned_unasked(qdeck):
     assert (qdeck.cwd / "all/.cache/model").read_text() == "x\n"
 
 
+def test_clean_keeps_results_whose_copy_here_has_gone(qdeck):
+    qdeck.run("run", "--", "sh", "-c", "echo only >result")
+    (qdeck.cwd / "runs/local-1/result").unlink()
+    assert "never fetched: result" in qdeck.run("clean", "--yes").stdout
+    qdeck.run("fetch", "local:1")
+    assert (qdeck.cwd / "runs/local-1/result").read_text() == "only\n"
+
+
 def test_two_clusters_with_one_job_root_take_a_project_at_once(qdeck):
     qdeck.configure(one={"scheduler": "local"}, two={"scheduler": "local"})
     (qdeck.cwd / "large").write_bytes(bytes(9_000_000))

@@ -1,6 +1,7 @@
 """Bringing a job's results to this machine."""
 
 import asyncio
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +23,7 @@ from qdeck_store.db.manifests import copies_around, copies_in, has_later_job, ma
 from qdeck_store.db.parts import in_scheduler, parts_elsewhere
 from qdeck_store.db.snapshots import results_of, snapshot_of
 from qdeck_store.errors import Refused
-from qdeck_store.manifests import Manifest
+from qdeck_store.manifests import Copy, Manifest
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.text.safe import storable
@@ -91,8 +92,17 @@ async def unfetched_files(link: ClusterLink, folder: str) -> list[str]:
         and not (any(map(is_qdecks, name.split("/"))) or is_disposable(name))
     }
     hashes = await stored_hashes(storage, files, copies, {})
-    unsaved = [name for name in files if all(copy.hash != hashes.get(name) for copy in copies.get(name, ()))]
+
+    def is_saved(name: str) -> bool:
+        return any(copy.hash == hashes.get(name) and _still_counts(copy) for copy in copies.get(name, ()))
+
+    unsaved = await asyncio.to_thread(lambda: [name for name in files if not is_saved(name)])
     return sorted([*unsaved, *contents.unreadable])
+
+
+def _still_counts(copy: Copy) -> bool:
+    """Once a fetched result has gone from this machine, the cluster's may be the only one."""
+    return copy.is_upload or os.path.isfile(copy.local_path)
 
 
 async def _fetch(link: ClusterLink, job: Job, request: FetchRequest, report: Report) -> Fetched:
