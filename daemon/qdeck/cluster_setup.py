@@ -47,7 +47,9 @@ def add_cluster(session: Session, name: str, table: Mapping[str, Any], ask: OnPr
     if "scheduler" not in table:
         found = detect_schedulers(session, table, ask)
         if len(found) > 1:
-            raise UsageError(f"{' and '.join(found)} answer on {_place(table)}; choose with --scheduler.")
+            raise UsageError(
+                f"{', '.join(found[:-1])} and {found[-1]} answer on {_place(table)}; choose with --scheduler."
+            )
         table = {"scheduler": found[0]} | table
     session.client.call(messages.AddCluster(name, table))
     return f"Added {name} ({table['scheduler']}) to {path}."

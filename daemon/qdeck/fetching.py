@@ -82,7 +82,7 @@ def fetch(
     if fetched.others:
         others = plural(fetched.others, "file")
         session.note(
-            f"Passed over {others} last written before {job.ref} ran, or by a later job. To get them, give --all."
+            f"Passed over {others} last written before {job.ref} ran, or by a later job. Give --all to get everything."
         )
     if parts_elsewhere(session.reader, job):
         session.note(f"Some tasks of {job.ref} ran again in another folder. Their files are under retry-ID.")

@@ -306,7 +306,8 @@ def _removed(row: Row) -> Outcome:
     """A removal by a policy is a failure; one by a person or by DAGMan is not."""
     reason, last_hold = string(row["remove_reason"]), number(row["hold_code"])
     if not reason or not reason.startswith(("The job attribute ", "The system macro ")):
-        return Outcome(State.CANCELLED, reason)
+        by_hand = re.fullmatch(r"via condor_rm \(by user (.+)\)", reason or "")
+        return Outcome(State.CANCELLED, f"It was removed by {by_hand[1]}." if by_hand else reason)
     if last_hold == OUT_OF_MEMORY_HOLD:
         return Outcome(State.FAILED, reason, Cause.OUT_OF_MEMORY)
     if last_hold == OUT_OF_DISK_HOLD:
