@@ -8,7 +8,7 @@ import pytest
 from qdeck_daemon.polling import outcomes
 from qdeck_store.errors import NoAccounting, Unreachable
 from qdeck_store.records import Job
-from qdeck_store.states import State
+from qdeck_store.states import Cause, State
 from tests.daemon.scripted import ScriptedBackend
 
 
@@ -142,3 +142,13 @@ async def test_only_the_reply_to_a_submit_is_known_to_name_every_task(rig, is_re
     rig.scheduler.finish("7_2", State.SUCCEEDED)
     await rig.poll()
     assert (rig.job(7).state, rig.scheduler.calls["ended_tasks"]) == ("succeeded", 0 if is_reply else 1)
+
+
+async def test_a_task_that_the_reply_calls_rejected_has_failed_though_a_poll_saw_it_waiting(rig):
+    rig.scheduler.put(task(1, State.RUNNING), task(2, State.PENDING))
+    await rig.poll()
+    reply = [task(1, State.PENDING), task(2, State.FAILED)._replace(cause=Cause.NOT_STARTED, reason="No.")]
+    async with rig.writer.transaction() as db:
+        array = await rig.worker.link.tracker.adopt(db, reply, is_reply=True)
+    assert [(each.id, each.reason) for each in rig.reader.rejected_tasks(array.uid)] == [("7_2", "No.")]
+    assert rig.job(7).tasks == {"running": 1, "failed": 1}

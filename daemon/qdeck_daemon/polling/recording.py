@@ -220,7 +220,8 @@ class Recording:
                 self.with_new_tasks.add(new.parent_uid)
         elif old.tasks is not None:
             self._array_uid(old, new, new)
-        elif self._only_adds:
+        elif self._only_adds and not (new.state.is_final and old.state.is_waiting):
+            # A poll has overtaken the reply. Only a task that the scheduler has rejected since is news.
             self.write(old, reconcile.with_submitted_command(reconcile.fill(old, new), new))
         else:
             self._merge(old, new)
