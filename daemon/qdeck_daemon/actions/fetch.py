@@ -102,7 +102,7 @@ async def unfetched_files(link: ClusterLink, folder: str) -> list[str]:
 
 def _still_counts(copy: Copy) -> bool:
     """Once a fetched result has gone from this machine, the cluster's may be the only one."""
-    return copy.is_upload or os.path.isfile(copy.local_path)
+    return copy.is_upload or os.path.exists(copy.local_path)
 
 
 async def _fetch(link: ClusterLink, job: Job, request: FetchRequest, report: Report) -> Fetched:

@@ -1,6 +1,7 @@
 """Requests for one small file from each of an array's tasks, in a number of round trips that doesn't grow with them."""
 
 import asyncio
+import os
 from pathlib import Path
 
 from qdeck_backends.interface import HasFolders
@@ -49,9 +50,10 @@ async def copy_task_files(services: Services, caller: Caller, request: messages.
     failed = await storage.download(files, into, caller.report) if files else {}
 
     def copies() -> dict[str, Copy]:
+        """The caller uses these files up, so `clean` must not look for them."""
         arrived = {name: examine(into / name) for name in files if name not in failed}
         return {
-            name: Copy(str(file.path), file.size, file.hash, files[name].changed_at, key_of(job))
+            name: Copy(os.devnull, file.size, file.hash, files[name].changed_at, key_of(job))
             for name, file in arrived.items()
         }
 
