@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
+from qdeck_backends.interface.traces import Sign
 from qdeck_daemon.actions.control import act
 from qdeck_daemon.actions.resize import resize, resized
 from qdeck_daemon.actions.submit import submit
-from qdeck_daemon.polling import submissions
+from qdeck_daemon.polling import own_word, submissions
 from qdeck_store.actions import ACTIONS
 from qdeck_store.errors import NotConnected, OutcomeUnknown, Refused, Unreachable, UsageError
 from qdeck_store.records import Job
@@ -220,3 +221,25 @@ async def test_nothing_is_killed_under_a_filter_that_cannot_be_checked(rig):
     rig.scheduler.faults["look"] = Unreachable("The link was lost.")
     (result,) = (await act(rig.worker, ACTIONS["kill"], [rig.job("1")], ignore, ["pending"])).values()
     assert (result.message, rig.scheduler.calls["kill"]) == ("Not killed: The link was lost.", 0)
+
+
+async def test_a_resize_is_not_called_ignored_because_the_jobs_own_word_overtook_a_look(rig, monkeypatch):
+    monkeypatch.setattr("qdeck_daemon.actions.resize.PAUSES", (0, 0))
+    rig.scheduler.put(Job("1", State.PENDING, slots=1))
+    await rig.poll()
+    link = rig.worker.link
+    look = link.backend.look
+
+    def ended(job):
+        return own_word.moved_on(job, Sign(started_at=5, ended_at=6, exit_code=0), since=0, now=9, has_retries=False)
+
+    async def overtaken(jobs):
+        reports = await look(jobs)
+        if rig.scheduler.calls["resize"] and await link.tracker.record_own_word([rig.job(1).uid], ended):
+            rig.scheduler.put(Job("1", State.SUCCEEDED, slots=4, started_at=5, ended_at=6, exit_code=0))
+        return reports
+
+    monkeypatch.setattr(link.backend, "look", overtaken)
+    with pytest.raises(OutcomeUnknown, match="started meanwhile"):
+        await resize(rig.worker, rig.job(1), Resize(slots=4))
+    assert (rig.job(1).state, rig.job(1).slots) == (State.SUCCEEDED, 4)

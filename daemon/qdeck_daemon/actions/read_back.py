@@ -7,6 +7,7 @@ from qdeck_daemon.actions.unrecorded import look_without_recording
 from qdeck_daemon.fleet import Worker
 from qdeck_daemon.polling.reconcile import ID_REUSED, dated_as
 from qdeck_store.db.ranges import as_one
+from qdeck_store.db.watching import is_unconfirmed
 from qdeck_store.errors import QdeckError, Refused, StoreError
 from qdeck_store.records import Job
 
@@ -56,6 +57,9 @@ async def read_back(
         ranges = {job.uid: as_one(worker.link.reader, job) for job in unconfirmed if job.task_count}
         looked = [job if job.uid not in ranges or job.id == ranges[job.uid].id else ranges[job.uid] for job in looked]
         seen |= {job.uid: job for job in looked}
-        unconfirmed = [job for job in looked if not took_effect(job) and not job.state.is_final]
+        # A job's own word of its end may have overtaken the scheduler's answer, so it gets one more look.
+        were_live = {job.uid for job in unconfirmed if not job.state.is_final}
+        may_change = (job for job in looked if not job.state.is_final or (is_unconfirmed(job) and job.uid in were_live))
+        unconfirmed = [job for job in may_change if not took_effect(job)]
     worker.follower.follow(seen.values())
     return seen

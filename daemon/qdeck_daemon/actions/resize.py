@@ -34,6 +34,8 @@ async def resize(worker: Worker, job: Job, change: Resize) -> str:
         raise OutcomeUnknown(f"The change was sent, but {job.ref} could not be read back.")
     after = _sized(link, seen[job.uid])
     if differences := _differences(after, expected):
+        if after.state.is_final or after.state is State.FINISHING:
+            raise OutcomeUnknown(f"The change was sent, but {job.ref} ended before it could be read back.")
         raise Refused(f"The scheduler took the request, but {job.ref} still has {_describe(differences)}.")
     started_meanwhile = job.state is State.PENDING and after.started_at is not None
     if started_meanwhile and not link.profile.resize_running:
