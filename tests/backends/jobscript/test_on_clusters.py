@@ -38,8 +38,15 @@ class Cluster:
     def finish(self, ref, state):
         self.qdeck.run("wait", ref, "--timeout", "170s", status=None)
         job = self.qdeck.job(ref)
-        assert job["state"] == state, (job, self.log(ref, "--stderr"))
+        assert job["state"] == state, self._evidence(job)
         return job
+
+    def _evidence(self, job):
+        """As one text, which pytest prints whole."""
+        listing = "qstat -g t" if self.name == "gridengine" else "squeue"
+        processes = f"ps -eo pid,ppid,etimes,stat,args | grep -e '[-/]'{job['id']}'\\b'"
+        seen = self.bed.ssh(self.name, f"date; {listing}; {processes}; true").stdout
+        return "\n".join([str(job), self.log(job["ref"], "--stderr"), seen])
 
     def follow(self, *arguments):
         """Run a command that may replace the job; gives the REF to follow."""
