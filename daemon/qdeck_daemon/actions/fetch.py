@@ -94,13 +94,13 @@ async def unfetched_files(link: ClusterLink, folder: str) -> list[str]:
     hashes = await stored_hashes(storage, files, copies, {})
 
     def is_saved(name: str) -> bool:
-        return any(copy.hash == hashes.get(name) and _still_counts(copy) for copy in copies.get(name, ()))
+        return any(copy.hash == hashes.get(name) and still_counts(copy) for copy in copies.get(name, ()))
 
     unsaved = await asyncio.to_thread(lambda: [name for name in files if not is_saved(name)])
     return sorted([*unsaved, *contents.unreadable])
 
 
-def _still_counts(copy: Copy) -> bool:
+def still_counts(copy: Copy) -> bool:
     """Once a fetched result has gone from this machine, the cluster's may be the only one."""
     return copy.is_upload or os.path.exists(copy.local_path)
 
