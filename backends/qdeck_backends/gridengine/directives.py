@@ -31,6 +31,8 @@ class Directives:
     requests: dict[str, str] = field(default_factory=dict)
     pe: str | None = None
     slots: int | None = None
+    # As written, such as 2-8, of which `slots` is the least.
+    slot_range: str = ""
     # From -v. One without a value takes that of qsub's environment.
     variables: dict[str, str | None] = field(default_factory=dict)
 
@@ -48,6 +50,7 @@ def read(lines: Iterable[str]) -> Directives:
             hard = word == "-hard"
         elif word == "-pe":
             found.pe, found.slots = value, values.count(second.replace(",", "-").partition("-")[0]) or 1
+            found.slot_range = second
         elif word == "-l":
             found.requests |= values.pairs(value) if hard else {}
         elif word == "-v":

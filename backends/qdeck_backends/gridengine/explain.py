@@ -29,6 +29,7 @@ _PHRASES = (
     (r"maxujobs|running job limit|user limitations", "you already run as many jobs as the site allows"),
     (r"max_aj_instances", "as many of the array's tasks run as may run at once"),
     (r"no permission|has no access|not in.*access list|project", "you or your project have no access to the queue"),
+    (r"until clean up of", "it is barred from nodes that it used before a requeue; a restart lets it use them again"),
     (r"offers only \w+:(?!slots=)(\w+)=", "no node has enough {0} left"),
     (r"unknown resource \((\w+)\)", "no node that is free has the resource {0}"),
     (r'PE "([^"]+)".*(?:only offers|not in pe list|slots)', "the parallel environment {0} has too few free slots"),

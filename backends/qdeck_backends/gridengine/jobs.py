@@ -18,7 +18,7 @@ from qdeck_backends.gridengine.commands import query
 from qdeck_backends.gridengine.explain import error_words
 from qdeck_backends.gridengine.ids import as_tasks, read_labels, task_numbers
 from qdeck_backends.gridengine.plain_jobs import Note, PlainJobs
-from qdeck_backends.gridengine.site import Site
+from qdeck_backends.gridengine.site import Site, plain_pe_name
 from qdeck_backends.gridengine.xmltext import parse, refuse_declarations, unescape
 from qdeck_backends.transport.base import Transport
 from qdeck_store.bad_records import PARSING_ERRORS, as_unread_tasks, unreadable
@@ -206,7 +206,7 @@ def _fields(record: bytes) -> tuple[dict[str, str], dict[str, str], dict[str, li
         else:
             fields[tag] = text
             if name and tag.endswith("_pe"):
-                pe = name
+                pe = plain_pe_name(name)
     return fields, requests, lists, pe
 
 

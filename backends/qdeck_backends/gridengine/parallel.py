@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from qdeck_backends.gridengine.site import ParallelEnvironment, Site
+from qdeck_backends.gridengine.site import ParallelEnvironment, Site, pe_pattern
 from qdeck_store.errors import UsageError
 from qdeck_store.spec import Parallel
 from qdeck_store.text.units import plural
@@ -39,6 +39,17 @@ def choose(layout: Layout, named: str | None, site: Site) -> ParallelEnvironment
     if fitting := [pe for pe in map(site.parallel_environment, offered) if _gives(pe, layout)]:
         return min(fitting, key=lambda pe: _rank(pe, layout))
     raise UsageError(_none_fits(layout, offered, key, site))
+
+
+def name_for_requeues(name: str, site: Site) -> str:
+    """How a job that may queue itself again asks for this PE.
+
+    At each requeue, 8.1.9 bars a job for good from all its hosts but the first, so it can run out of hosts and wait
+    for ever. It doesn't if the PE was asked for by a pattern. A verifier may go by the PE's name, so it gets that.
+    """
+    pe = site.parallel_environments.get(name)
+    is_barred = pe is not None and pe.tight and pe.rule != "$pe_slots"
+    return pe_pattern(name) if is_barred and not site.has_verifier else name
 
 
 def _checked(name: str, layout: Layout, site: Site) -> ParallelEnvironment:

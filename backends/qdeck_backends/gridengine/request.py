@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qdeck_backends.gridengine import resources, values
 from qdeck_backends.gridengine.directives import Directives
-from qdeck_backends.gridengine.parallel import Layout, choose
+from qdeck_backends.gridengine.parallel import Layout, choose, name_for_requeues
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.jobscript import needs_warning, safe_name, warning_lead
 from qdeck_store.errors import UsageError, suggestion
@@ -29,11 +29,14 @@ def request(spec: JobSpec, directives: Directives, site: Site) -> Request:
     options = ["-q", checked_queue(spec.queue, site)] if spec.queue else []
     queue = spec.queue or directives.options.get("-q")
     slots, pe = directives.slots or 1, directives.pe
+    resubmits = bool(spec.scratch and spec.scratch.resubmit)
     if spec.slots or spec.nodes or spec.pe or spec.parallel:
         slots = spec.slots or directives.slots or spec.nodes or 1
         if chosen := choose(Layout(slots, spec.nodes, spec.parallel, queue), spec.pe or pe, site):
             pe = chosen.name
-            options += ["-pe", pe, str(slots)]
+            options += ["-pe", name_for_requeues(pe, site) if resubmits else pe, str(slots)]
+    elif pe and resubmits:
+        options += ["-pe", name_for_requeues(pe, site), directives.slot_range]
     nodes = site.parallel_environment(pe).nodes(slots) or spec.nodes if pe else 1
     written = {site.resource(name).name: value for name, value in directives.requests.items()}
     requests: dict[str, str] = {}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from qdeck_backends.gridengine import resources, values
 from qdeck_backends.gridengine.details import Details
-from qdeck_backends.gridengine.parallel import Layout, choose
-from qdeck_backends.gridengine.site import Site
+from qdeck_backends.gridengine.parallel import Layout, choose, name_for_requeues
+from qdeck_backends.gridengine.site import Site, plain_pe_name
 from qdeck_backends.jobscript import warning_lead
 from qdeck_store.errors import Refused
 from qdeck_store.records import Job
@@ -71,7 +71,10 @@ def _layout(job: Details, nodes: int | None, change: Resize, site: Site) -> tupl
             return slots, job.pe
     queue = job.queues[0] if len(job.queues) == 1 else None
     chosen = choose(Layout(slots, change.nodes, queue=queue), None, site)
-    return slots, chosen.name if chosen else job.pe
+    if chosen is None:
+        return slots, job.pe
+    may_requeue = job.pe is not None and job.pe != plain_pe_name(job.pe)
+    return slots, name_for_requeues(chosen.name, site) if may_requeue else chosen.name
 
 
 def _time_limits(requests: dict[str, str], limit: int) -> dict[str, str]:

@@ -51,6 +51,9 @@ def dialect(settings: Settings, *, is_warned: bool) -> Dialect:
         hosts='if [ "${PE_HOSTFILE-}" ]; then awk \'!seen[$1]++ { print $1 }\' "$PE_HOSTFILE"; else hostname; fi',
         mpi=settings.mpi_launcher,
         on_host='qrsh -inherit -V "$qdeck_host"',
+        # 8.1.9 ends a job without waiting for `qrsh -inherit` tasks on its first host. If one is not yet cleared away,
+        # that host ignores the job's next run, which stays in Rt for good.
+        starts_first_shard_itself=True,
         requeue="exit 99",
         time_limit="${qdeck_ge_limit-}",
         warning_signals=("USR1",) if is_warned else (),

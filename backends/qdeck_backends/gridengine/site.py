@@ -62,6 +62,8 @@ class Site:
     flush_time: int = 15
     # Whether qacct has -m, which leaves out the records of a parallel job's other processes.
     has_master_filter: bool = False
+    # Whether a script of the site's checks, and may change, each submit.
+    has_verifier: bool = False
     version: str | None = None
     max_array_size: int | None = None
     # Why qconf told nothing, at a site that keeps it from users.
@@ -72,11 +74,21 @@ class Site:
         return self.resources.get(name) or next(by_shortcut, Resource(name))
 
     def parallel_environment(self, name: str) -> ParallelEnvironment:
-        return self.parallel_environments.get(name) or ParallelEnvironment(name)
+        return self.parallel_environments.get(plain_pe_name(name)) or ParallelEnvironment(name)
 
     @property
     def limits_virtual_memory(self) -> bool:
         return self.memory.name in ("h_vmem", "s_vmem", "virtual_free", "h_data")
+
+
+def pe_pattern(name: str) -> str:
+    """A pattern that matches only this name."""
+    return re.sub(r"^(\w)", r"[\1]", name)
+
+
+def plain_pe_name(name: str) -> str:
+    """Undoes `pe_pattern`."""
+    return re.sub(r"^\[(\w)\]", r"\1", name)
 
 
 async def survey(transport: Transport, settings: Settings) -> Site:
@@ -118,6 +130,7 @@ def parse_setup(text: str, settings: Settings) -> Site:
         },
         queues={table["qname"]: _queue(table) for table in tables(text, "qname")},
         has_qlogin=not re.search(r"^qlogin_(?:command|daemon) +none\b", text, re.IGNORECASE | re.MULTILINE),
+        has_verifier=bool(re.search(r"^jsv_url +(?!none\b)\S", text, re.IGNORECASE | re.MULTILINE)),
         keeps_accounting=not re.search(r"\baccounting=(false|0)\b", text, re.IGNORECASE),
     )
     flush = re.search(r"\baccounting_flush_time=(\S+)", text) or re.search(r"\bflush_time=(\S+)", text)

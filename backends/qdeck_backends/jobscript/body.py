@@ -138,9 +138,12 @@ def _shard_printer(script: str) -> str:
 
 
 def _conductor(spec: JobSpec, dialect: Dialect, tag: str) -> list[str]:
+    start = f'{dialect.on_host} "$@"'
+    if dialect.starts_first_shard_itself:
+        start = f'if [ "$qdeck_index" -eq 0 ]; then "$@"; else {start}; fi'
     return [
         "unset QDECK_SHARD",
-        function("qdeck_on_host", f'{dialect.on_host} "$@"'),
+        function("qdeck_on_host", start),
         *_events(spec, dialect, tag, is_launched=False),
         library("shards"),
         "qdeck_listen",

@@ -24,6 +24,8 @@ class Dialect:
     # Prefix: runs a program on $qdeck_host, the host numbered $qdeck_index from 0. It must pass on the environment,
     # standard input and the exit status.
     on_host: str | None = None
+    # Whether the first host is the script's own, and its shard is started without `on_host`.
+    starts_first_shard_itself: bool = False
     # Expression, in place of `on_host` where the scheduler starts the script on every node: this node's number.
     shard: str | None = None
     # Lines that queue the job again, run last of all. They may exit; if they succeed, the script exits with 124.

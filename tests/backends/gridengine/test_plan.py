@@ -1,6 +1,7 @@
 """What is sent for a spec, and what is refused beforehand."""
 
 import os
+import re
 import subprocess
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from qdeck_backends.gridengine import ids, plan, resources, script, submit
 from qdeck_backends.gridengine.request import job_name, name_problem
 from qdeck_backends.gridengine.settings import Settings
-from qdeck_backends.gridengine.site import Resource
+from qdeck_backends.gridengine.site import Resource, parse_setup
 from qdeck_backends.transport.base import Account, Result
 from qdeck_store.errors import Unreachable, UsageError
 from qdeck_store.jobfile.task_ranges import format_tasks
@@ -78,6 +79,17 @@ def test_keys_become_options(site, keys, expected):
 def test_what_cannot_be_honoured_is_refused_by_name(site, keys, words):
     with pytest.raises(UsageError, match=words):
         built(site, **keys)
+
+
+def test_a_job_that_may_requeue_on_several_nodes_asks_for_its_pe_by_a_pattern(site, captured):
+    again = Staging(checkpoint=("s",), resubmit=1)
+    shards = {"nodes": 3, "parallel": Parallel.SHARDS, "time": 600, "scratch": again}
+    assert "-pe [p]ernode 3 " in options(site, **shards)
+    assert "-pe [m]pi 2-8 " in options(site, directives=("-pe mpi 2-8",), time=600, scratch=again)
+    assert "-pe smp 4 " in options(site, slots=4, time=600, scratch=again)
+    setup = re.sub(r"jsv_url +none", "jsv_url script:/opt/jsv", captured("qconf-setup.txt").decode())
+    verified = replace(site, has_verifier=parse_setup(setup, Settings()).has_verifier)
+    assert "-pe pernode 3 " in options(verified, **shards)
 
 
 def test_the_config_names_the_sites_choices(site):

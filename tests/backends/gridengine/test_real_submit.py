@@ -202,6 +202,15 @@ async def test_a_job_warned_of_its_limit_requeues_itself_and_resumes(cell, monke
     assert (Path(stopped.workdir) / "out").read_text() == "half\n"
 
 
+async def test_the_first_shard_is_no_task_that_its_host_must_clear_away(cell):
+    """The next run of a job stays in Rt if such a task outlasts it. Each task has a spool folder inside the job's."""
+    job = await cell.submit(sh('echo "$QDECK_SHARD ${SGE_JOB_SPOOL_DIR##*/}"', parallel=Parallel.SHARDS, nodes=2))
+    await cell.finish(job)
+    first, second = sorted((await cell.log(job)).splitlines())
+    assert first == f"0 {job.id}.1"
+    assert re.fullmatch(r"1 1\.ge\d", second)
+
+
 async def test_a_foreign_jobs_log_files_and_usage_are_found(cell, tmp_path):
     folder = cell.bed.workdir()
     number = cell.qsub(f"-N theirs -wd {folder} -e {folder}", "echo out; echo err >&2; sleep 600")

@@ -76,7 +76,9 @@ def test_jobs_stopped_at_their_time_limits_resume_from_their_checkpoints(cluster
     resubmitted, resubmitted_folder = cluster.submit(by_itself, "--env", f"LAST={last}")
     again = {"time": "1m", "scratch": {"checkpoint": ["state"], "resubmit": 1}}
     line = '[ -e state ] && exec echo "$QDECK_SHARD was $(cat state)"; echo $QDECK_SHARD >state; exec sleep 600'
-    shards, _ = cluster.submit(again | {"command": line, "parallel": "shards", "nodes": 2})
+    # These are all of Grid Engine's nodes, so the second run needs those of the first.
+    nodes = 2 if cluster.name == "slurm" else 3
+    shards, _ = cluster.submit(again | {"command": line, "parallel": "shards", "nodes": nodes})
     line = 'echo $QDECK_TASK_ID >>"$QDECK_FOLDER/runs"; [ $QDECK_TASK_ID = 1 -o -e state ] || { : >state; sleep 600; }'
     array, array_folder = cluster.submit(again | {"command": line, "array": "1-2"})
     wait_until(lambda: cluster.scratch_of(stopped), what="a folder on scratch")
@@ -90,7 +92,7 @@ def test_jobs_stopped_at_their_time_limits_resume_from_their_checkpoints(cluster
         story = [(each, cluster.log(each), cluster.log(each, "--stderr")) for each in (ref, stopped)]
         assert int(re.findall(r"starting after (\d+)", story[0][1])[-1]) > 3, story
     cluster.finish(shards, "succeeded")
-    assert sorted(cluster.log(shards).splitlines()) == ["0 was 0", "1 was 1"]
+    assert sorted(cluster.log(shards).splitlines()) == [f"{shard} was {shard}" for shard in range(nodes)]
     cluster.finish(array, "succeeded")
     assert sorted((array_folder / "runs").read_text().split()) == ["1", "2", "2"]
     assert cluster.scratch_of(resubmitted, restarted, shards) == []
