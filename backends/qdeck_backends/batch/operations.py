@@ -1,5 +1,7 @@
 """Moving a job and changing its priority, as command-line schedulers declare them."""
 
+import re
+
 from qdeck_store.errors import UsageError
 from qdeck_store.forms import Field
 from qdeck_store.profile import Operation, TargetKind
@@ -21,6 +23,6 @@ def priority_operation(help: str, *states: State) -> Operation:
 
 
 def read_priority(text: str, lowest: int, highest: int, scheduler: str) -> int:
-    if not text.removeprefix("-").removeprefix("+").isdecimal() or not lowest <= int(text[:20]) <= highest:
+    if not re.fullmatch(r"[-+]?\d{1,20}", text) or not lowest <= int(text) <= highest:
         raise UsageError(f"priority: {scheduler} lets a user choose from {lowest:,} to {highest:,}, not {text!r}.")
     return int(text)
