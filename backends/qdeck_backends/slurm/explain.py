@@ -65,12 +65,13 @@ _RESOURCES = (
     ("submit", "queued-job"),
     ("cpu", "CPU"),
     ("mem", "memory"),
-    ("node", "node"),
     ("gres", "GPU or other GRES"),
     ("wall", "run time"),
     ("time", "run time"),
     ("billing", "billing"),
     ("license", "licence"),
+    # Last, because a limit on any other resource may end in PerNode.
+    ("node", "node"),
 )
 
 

@@ -98,6 +98,8 @@ def test_a_log_path_is_unknown_until_its_parts_are():
         ("AssocGrpGRES", "pending", "GRES limit of your account", False),
         ("AssocGrpCPUMinutesLimit", "pending", "CPU time budget", False),
         ("QOSMaxWallDurationPerJobLimit", "pending", "run time limit that its QOS sets for one job", True),
+        ("QOSMaxGRESPerNode", "pending", "more than the GPU or other GRES limit", True),
+        ("QOSMaxNodePerJobLimit", "pending", "more than the node limit", True),
         ("QOSMinCpuNotSatisfied", "pending", "less than the CPU minimum", True),
         ("DependencyNeverSatisfied", "pending", "never start", True),
         ("SomethingNew", "pending", "SomethingNew", False),
