@@ -55,7 +55,7 @@ KNOWN = frozenset(
     | {"threads-per-core", "cores-per-socket", "sockets-per-node", "mail-type", "mail-user", "open-mode", "signal"}
     | {"reservation", "time-min", "deadline", "tmp", "wckey", "wrap", "prefer", "switches", "kill-on-invalid-dep"}
     | {"gpu-bind", "mem-bind", "cpu-freq", "gpu-freq", "tres-per-task", "priority", "profile", "wait-all-nodes"}
-    | {"cluster-constraint", "container", "network", "acctg-freq"}
+    | {"cluster-constraint", "container", "network", "acctg-freq", "extra"}
 )
 _OTHER_NAMES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 _KEYS = {

@@ -101,6 +101,10 @@ def test_another_schedulers_file_is_refused_unless_it_has_slurms_directives_too(
             plan(text)
 
 
+def test_a_whole_option_is_not_taken_for_the_start_of_a_longer_one():
+    assert read_directives("#SBATCH --extra=note --extra-node=2:4") == {"extra": "note", "extra-node-info": "2:4"}
+
+
 def test_directives_end_at_the_first_command():
     script = "#!/bin/sh\n\n# note\n#SBATCH -J a --hold # -p x\n##SBATCH -t 1\ntrue\n#SBATCH -n 2\n"
     assert read_directives(script) == {"job-name": "a", "hold": ""}
