@@ -22,11 +22,7 @@ MAX_ENTRIES = 2000
 
 
 async def find_leftovers(
-    transport: Transport,
-    config: ClusterConfig,
-    finished: Sequence[Job],
-    nodes: Sequence[str] = (),
-    on_node: OnNode | None = None,
+    transport: Transport, config: ClusterConfig, finished: Sequence[Job], nodes: Sequence[str], on_node: OnNode
 ) -> list[Leftover]:
     """qdeck's folders for these jobs and tasks, and whatever is named after one. Give the likeliest nodes first."""
     paths = await scratch_paths(transport, config)
@@ -46,7 +42,7 @@ async def find_leftovers(
         except QdeckError as error:
             return [Leftover(node, root, error=str(error)) for root in roots]
 
-    nodes = nodes if on_node and local else ()
+    nodes = nodes if local else ()
     searches = [search(None, shared)] if shared else []
     found = await asyncio.gather(*searches, *(search(node, local) for node in nodes[:MAX_NODES]))
     unsearched = [Leftover(None, paths[name], error=disk.error) for name, disk in disks.items() if disk.hung]
@@ -75,7 +71,7 @@ def parse_leftovers(result: Result, node: str | None, finished: dict[str, Job]) 
     return found
 
 
-async def remove_leftover(transport: Transport, leftover: Leftover, on_node: OnNode | None = None) -> None:
+async def remove_leftover(transport: Transport, leftover: Leftover, on_node: OnNode) -> None:
     """One with results is removed only if it was listed as having them, so that the user was told."""
     if not leftover.tag:
         raise Refused(f"{leftover.path} is left alone, because qdeck did not make it.")
@@ -86,10 +82,8 @@ async def remove_leftover(transport: Transport, leftover: Leftover, on_node: OnN
         raise Refused(f"{leftover.path} was not removed: {result.complaint}")
 
 
-async def _run(transport: Transport, on_node: OnNode | None, node: str | None, script: str, words: list[str]) -> Result:
+async def _run(transport: Transport, on_node: OnNode, node: str | None, script: str, words: list[str]) -> Result:
     command = Command(sh_argv(sh_file(__package__, script), *words), scheduler=False)
     if node is None:
         return await transport.run(command)
-    if on_node is None:
-        raise Refused(f"{node} can't be reached.")
     return await on_node(node, command)

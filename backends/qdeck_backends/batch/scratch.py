@@ -20,11 +20,7 @@ MAX_NODES = 4
 
 
 async def measure_scratch(
-    transport: Transport,
-    config: ClusterConfig,
-    nodes: Iterable[str],
-    reachable: Iterable[str] = (),
-    on_node: OnNode | None = None,
+    transport: Transport, config: ClusterConfig, nodes: Iterable[str], reachable: Iterable[str], on_node: OnNode
 ) -> list[Scratch]:
     """A row for each shared path, and for each other path a row a node, with figures on a few `reachable` ones."""
     paths = await scratch_paths(transport, config)
@@ -34,12 +30,10 @@ async def measure_scratch(
     # Only network mounts hang, and one that does is not tried on nodes: a stuck job step can get a node drained.
     shared = {name: disk for name, disk in here.items() if is_shared(config, name, disk)}
     remaining = {name: path for name, path in paths.items() if name not in shared or _is_absent(shared[name])}
-    candidates = sorted(set(reachable)) if on_node and remaining else []
+    candidates = sorted(set(reachable)) if remaining else []
     chosen = random.sample(candidates, min(MAX_NODES, len(candidates)))
-    there: dict[str, dict[str, Disk]] = {}
-    if on_node:
-        answers = await asyncio.gather(*(_probe_node(on_node, node, remaining) for node in chosen))
-        there = dict(zip(chosen, answers, strict=True))
+    answers = await asyncio.gather(*(_probe_node(on_node, node, remaining) for node in chosen))
+    there = dict(zip(chosen, answers, strict=True))
     for disks in there.values():
         # Some sites mount their shared scratch on the compute nodes only.
         shared |= {n: disk for n, disk in disks.items() if not disk.error and is_shared(config, n, disk)}

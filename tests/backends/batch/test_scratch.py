@@ -56,8 +56,12 @@ async def test_a_hung_mount_delays_no_other_and_is_not_asked_twice(transport, pr
     await eventually(recovered)
 
 
+async def on_no_node(node, command):
+    raise AssertionError("No node is reachable.")
+
+
 async def test_the_login_hosts_disk_is_never_a_nodes(transport, tmp_path):
-    rows = await measure_scratch(transport, config(tmp_path), ["n1", "n2"])
+    rows = await measure_scratch(transport, config(tmp_path), ["n1", "n2"], [], on_no_node)
     assert [(row.node, row.bytes_total) for row in rows] == [("n1", None), ("n2", None)]
 
 
@@ -76,7 +80,7 @@ async def test_a_network_mount_is_shown_once_with_its_quota(transport, programs)
     programs(
         "lfs", "echo 'Filesystem kbytes quota limit grace files quota limit grace'; echo '/big 9* 8 20 6d 1 0 0 -'"
     )
-    (row,) = await measure_scratch(transport, config("/big"), ["n1", "n2"])
+    (row,) = await measure_scratch(transport, config("/big"), ["n1", "n2"], [], on_no_node)
     assert (row.node, row.bytes_free, row.inodes_total) == (None, 600 * 1024, None)
     assert (row.quota_used, row.quota_bytes, row.quota_grace) == (9 * 1024, 8 * 1024, "6d")
 
