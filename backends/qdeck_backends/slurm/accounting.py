@@ -287,7 +287,7 @@ def _by_array(runs: Mapping[str, list[RecordedRun]]) -> dict[str, dict[str, list
     arrays: dict[str, dict[str, list[RecordedRun]]] = defaultdict(dict)
     for listed_id, own in runs.items():
         if not listed_id.isdigit():
-            arrays[re.split("[_+]", listed_id)[0]][listed_id] = own
+            arrays[ids.job_number(listed_id)][listed_id] = own
     return arrays
 
 

@@ -54,6 +54,14 @@ def got_no_answer(result: Result) -> bool:
     return bool(NO_ANSWER.search(decode(result.stderr)))
 
 
+async def update(tools: Tools, job_ids: str, *settings: str) -> Result:
+    """One `scontrol update`. Raises Unreachable if the controller was not heard from."""
+    result = await tools.run(slurm("scontrol", "update", f"JobId={job_ids}", *settings))
+    if got_no_answer(result):
+        raise CommandFailed("scontrol", result)
+    return result
+
+
 def build(tools: Tools, words: Sequence[str], jobs: Sequence[Job], pace: Pace | None = None) -> list[Action]:
     job_ids = [job.id for job in jobs]
     named = ids.compress(job_ids, _LONGEST_RUN_TO_CANCEL) if words[0] == "scancel" else ids.compress(job_ids)
@@ -89,7 +97,7 @@ def parse_complaints(result: Result) -> Refusals:
 
 def _refusals(jobs: Sequence[Job], complaints: Refusals) -> Refusals:
     """A whole array is refused if one of its tasks was, other than for being past the action."""
-    for_arrays = {re.split("[_+]", each)[0]: why for each, why in complaints.items() if not _ALREADY_OVER.search(why)}
+    for_arrays = {ids.job_number(each): why for each, why in complaints.items() if not _ALREADY_OVER.search(why)}
     refusals = {job.id: why for job in jobs if (why := complaints.get(job.id) or for_arrays.get(job.id))}
     # Slurm may name some of a range's tasks, or name tasks by a range.
     for why in {why for why in complaints.values() if not _ALREADY_OVER.search(why)}:

@@ -33,7 +33,7 @@ from qdeck_backends.slurm import jobs as squeue
 from qdeck_backends.slurm import plan as planning
 from qdeck_backends.slurm.accounting import Accounting
 from qdeck_backends.slurm.commands import CLUSTER_VARIABLES, Tools, configured_cluster, slurm
-from qdeck_backends.slurm.directives import amend, read_directives
+from qdeck_backends.slurm.directives import options_of
 from qdeck_backends.slurm.ids import raw_id
 from qdeck_backends.slurm.lost_logs import with_found_logs
 from qdeck_backends.slurm.merged_tasks import told_apart
@@ -214,7 +214,7 @@ class SlurmBackend(BatchBackend):
         return planning.build(spec, tag, folder, body, self.config, self._site, await self.script_shell())
 
     def directed(self, spec: JobSpec) -> dict[str, str]:
-        return by_job_file_key(read_directives(amend(spec.native or "", add=spec.directives)))
+        return by_job_file_key(options_of(spec))
 
     async def try_submit(self, plan: Plan) -> Objection | None:
         return await objections.try_submit(self._tools, plan.payload, self._site)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from qdeck_backends.batch.directives import DirectiveSyntax, split_words
 from qdeck_backends.slurm.options import Options, option_at
+from qdeck_store.spec import JobSpec
 
 _PREFIX = "#SBATCH"
 _SYNTAX = DirectiveSyntax(_PREFIX, "sbatch", "--exclusive")
@@ -16,6 +17,11 @@ def read_directives(script: str) -> Options:
     """The options that a script sets, by long name; of a heterogeneous job, those of its first part."""
     lines = script.split("\n")
     return {name: value for line in lines[: _header_end(lines)] for name, value, _ in _options(line)}
+
+
+def options_of(spec: JobSpec) -> Options:
+    """What a job's `native` script and its `directives` set."""
+    return read_directives(amend(spec.native or "", add=spec.directives))
 
 
 def amend(script: str, drop: Collection[str] = (), add: Sequence[str] = ()) -> str:

@@ -6,7 +6,7 @@ The cluster that it was submitted to is its origin. Once it starts elsewhere, th
 import re
 from typing import NamedTuple
 
-from qdeck_backends.slurm import values
+from qdeck_backends.slurm import ids, values
 
 REVOKED = "REVOKED"
 # A federated job's id has its origin's number above these bits.
@@ -42,4 +42,4 @@ def parse_federation(text: str) -> Federation:
 
 
 def _origin(job_id: str) -> int:
-    return (values.number(re.split("[_+]", job_id)[0]) or 0) >> _LOCAL_BITS
+    return (values.number(ids.job_number(job_id)) or 0) >> _LOCAL_BITS

@@ -84,6 +84,11 @@ def trial(submission: Submission) -> Command:
     return replace(command, argv=argv, env=env, stdin=to_bytes(submission.script), cwd=None)
 
 
+def verdict_in(reply: str) -> str:
+    """Slurm's own reason for refusing a trial, or nothing."""
+    return "".join(_VERDICT.findall(reply))
+
+
 async def forecast(tools: Tools, site: Site, submissions: Sequence[Submission]) -> list[Forecast]:
     trials = await tools.run_all(list(map(trial, submissions)))
     forecasts = [
@@ -106,7 +111,7 @@ async def _with_only_held_back_jobs(tools: Tools) -> set[str]:
     This takes every user's jobs, so it is asked only when a later start has to be judged.
     """
     table = Table("squeue", ("Partition", "Reason"), "--all", "--states=PD")
-    rows = table.rows((await tools.run(table.command)).output("squeue"))
+    rows = await table.ask(tools)
     contested = {
         name for row in rows if row["Reason"] in ("Resources", "Priority") for name in row["Partition"].split(",")
     }
@@ -119,7 +124,7 @@ def _forecast(result: Result) -> Forecast:
         start = _START.search(text)
         return Forecast(start=int(start[1]) if start else None)
     reason = str(submit.refusal(result)).removeprefix("Slurm refused the job: ").rstrip(".")
-    verdict = "".join(_VERDICT.findall(text)).rstrip(".")
+    verdict = verdict_in(text).rstrip(".")
     # A site's plugin may chat about other things.
     reason = reason if verdict in reason else f"{reason}. {verdict}"
     return Forecast(refusal=f"Slurm would refuse it: {reason}.", is_lasting=not _FOR_NOW.search(text))

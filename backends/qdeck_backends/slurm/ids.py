@@ -87,6 +87,11 @@ def _without_steps(runs: Iterable[range], longest: int) -> list[str]:
     ]
 
 
+def job_number(job_id: str) -> str:
+    """The number of the whole job, from its own id or that of a task, a range or a part."""
+    return job_id.partition("_")[0].partition("+")[0]
+
+
 def raw_id(job: Job) -> str:
     """The plain number that srun and sstat need. A task that has started keeps it in `extra`."""
     return job.extra or job.id

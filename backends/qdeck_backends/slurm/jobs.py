@@ -128,12 +128,11 @@ async def look(tools: Tools, job_ids: Sequence[str]) -> list[Job]:
 async def look_closely(tools: Tools, job_ids: Sequence[str], *options: str, are_own: bool = False) -> list[JobReport]:
     """These jobs now. Whole arrays are asked for, which is one short record for all their waiting tasks."""
     wanted = IdSet(job_ids)
-    parents = (each.partition("_")[0].partition("+")[0] for each in job_ids)
     # Given several ids and no user, squeue has the controller send every user's jobs.
     whose = ["--me"] if are_own or tools.users == "me" else []
     tables = [
         listing(*options, *(whose if len(batch) > 1 else ()), f"--jobs={','.join(batch)}")
-        for batch in batches(parents, _IDS_IN_A_REQUEST)
+        for batch in batches(map(ids.job_number, job_ids), _IDS_IN_A_REQUEST)
     ]
     results = await tools.run_all([table.command for table in tables]) if tables else []
     return [

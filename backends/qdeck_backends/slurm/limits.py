@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from qdeck_backends.slurm import values
 from qdeck_backends.slurm.commands import Tools, slurm
-from qdeck_backends.slurm.reservations import parse_bookings
+from qdeck_backends.slurm.reservations import SHOW_RESERVATIONS, parse_bookings
 from qdeck_backends.slurm.site import Site
 from qdeck_backends.transport.base import Result
 from qdeck_store.limits import Access, Limit, LimitKind, Per, Resource, Standing
@@ -69,9 +69,8 @@ class Cache(NamedTuple):
 
 
 async def standing(tools: Tools, site: Site) -> Standing:
-    reservations = slurm("scontrol", "--oneliner", "show", "reservation")
     if not site.has_accounting:
-        return _with_reservations(Standing(access=_access(site, {})), await tools.run(reservations), site)
+        return _with_reservations(Standing(access=_access(site, {})), await tools.run(SHOW_RESERVATIONS), site)
     where = [f"user={site.user}", *([f"cluster={site.name}"] if site.name else [])]
     names = ("own associations", "QOS", "limits' use", "fair share")
     *results, booked = await tools.run_all(
@@ -80,7 +79,7 @@ async def standing(tools: Tools, site: Site) -> Standing:
             slurm("sacctmgr", "-P", "show", "qos"),
             slurm("scontrol", "show", "assoc_mgr", f"users={site.user}", "flags=users,assoc,qos"),
             slurm("sshare", "-P", "--Users", "--format=Account,NormShares,EffectvUsage,FairShare"),
-            reservations,
+            SHOW_RESERVATIONS,
         ]
     )
     failed = ((name, each) for name, each in zip(names, results, strict=True) if each.status)
@@ -134,7 +133,7 @@ def parse_standing(
         allowed = {name for row in own for name in row.get("QOS", "").split(",")}
         limits += _of_qos(site, allowed, {row["Name"]: row for row in all_qos}, cache, list(accounts))
         limits += _of_associations(site, cache, lineages)
-    if "multifactor" in site.settings.get("PriorityType", ""):
+    if site.has_multifactor_priority:
         limits += filter(None, map(_fair_share, shares))
     return Standing(limits=tuple(limits), access=_access(site, lineages), accounts=accounts)
 

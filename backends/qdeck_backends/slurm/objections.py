@@ -23,7 +23,6 @@ _TOPICS = (
     ("qos", r"--qos\b|invalid qos|specify a qos"),
     ("queue", r"partition|\bqueue\b"),
 )
-_VERDICT = re.compile(r"^allocation failure: (.*)", re.MULTILINE)
 _FORBIDS = re.compile(r"\b(?:do not|don't|must not|may not|cannot|can't|not (?:allowed|permitted|supported))\b", re.I)
 _USUAL_TIME = 3600
 
@@ -33,7 +32,7 @@ async def try_submit(tools: Tools, submission: Submission, site: Site) -> Object
     if result.status == 0:
         return None
     words = str(submit.refusal(result))
-    verdict = "".join(_VERDICT.findall(decode(result.stderr)))
+    verdict = forecasts.verdict_in(decode(result.stderr))
     request = by_job_file_key(submission.options)
     # A site's plugin may chat about other things, so Slurm's own verdict comes first.
     key = topic(verdict) or topic(words)

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from qdeck_backends.batch.operations import MOVE, priority_operation, read_priority
-from qdeck_backends.slurm.actions import got_no_answer
+from qdeck_backends.slurm import actions
 from qdeck_backends.slurm.commands import Tools, slurm
 from qdeck_backends.slurm.details import parse_options
 from qdeck_backends.slurm.jobs import listing, look
 from qdeck_backends.slurm.options import as_words
-from qdeck_backends.transport.base import CommandFailed
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.profile import Operation
 from qdeck_store.records import Job
@@ -56,7 +55,7 @@ async def _check_nodes_suit(tools: Tools, job: Job, waiting_id: str, queue: str)
 async def _set_priority(tools: Tools, job: Job, priority: int) -> str:
     complaint = await _update(tools, job, f"Nice={-priority}")
     table = listing(f"--jobs={job.id}", fields=("State", "Nice"))
-    rows = table.rows((await tools.run(table.command)).output("squeue"))
+    rows = await table.ask(tools)
     if any(
         row["Nice"] != str(-priority) for row in rows if row["State"] == "PENDING" or (complaint and len(rows) == 1)
     ):
@@ -66,7 +65,5 @@ async def _set_priority(tools: Tools, job: Job, priority: int) -> str:
 
 async def _update(tools: Tools, job: Job, setting: str) -> str | None:
     """Gives Slurm's complaint, which may be only about an array's tasks that have started."""
-    result = await tools.run(slurm("scontrol", "update", f"JobId={job.id}", setting))
-    if got_no_answer(result):
-        raise CommandFailed("scontrol", result)
+    result = await actions.update(tools, job.id, setting)
     return f"Slurm says: {result.complaint}" if result.status else None

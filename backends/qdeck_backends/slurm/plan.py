@@ -11,7 +11,7 @@ from qdeck_backends.jobscript.native import header_of
 from qdeck_backends.jobscript.reruns import NEW_ENVIRONMENT, whole_array_exports
 from qdeck_backends.slurm import jobs
 from qdeck_backends.slurm.commands import ENCLOSING_JOB
-from qdeck_backends.slurm.directives import amend, read_directives, with_first_command
+from qdeck_backends.slurm.directives import amend, options_of, read_directives, with_first_command
 from qdeck_backends.slurm.options import MEMORY, Options, as_words
 from qdeck_backends.slurm.request import export_option, log_options, overridden, sbatch_options, usual_options
 from qdeck_backends.slurm.script import around_native, preamble
@@ -26,7 +26,7 @@ from qdeck_store.spec import JobSpec, Parallel
 _VARIABLES = {
     "array": "SBATCH_ARRAY_INX",
     "time": "SBATCH_TIMELIMIT",
-    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), "SBATCH_MEM_PER_"),
+    **dict.fromkeys(MEMORY, "SBATCH_MEM_PER_"),
     "no-requeue": "SBATCH_REQUEUE",
     "requeue": "SBATCH_NO_REQUEUE",
 }
@@ -72,7 +72,7 @@ def with_its_own_folder(spec: JobSpec) -> JobSpec:
     """A script that says where it runs must find its uploads there."""
     if spec.native is None or spec.workdir or not spec.sends_files:
         return spec
-    folder = read_directives(amend(spec.native, add=spec.directives)).get("chdir", "")
+    folder = options_of(spec).get("chdir", "")
     return replace(spec, workdir=folder) if folder.startswith("/") else spec
 
 

@@ -18,8 +18,7 @@ async def rank(tools: Tools, site: Site, job: Job) -> Rank | None:
     partition = (job.queue or "").partition(",")[0]
     table = Table("squeue", ("JobArrayID", "JobID", "PriorityLong", "Reason"), "--all", "--states=PD", f"-p{partition}")
     sprio = slurm("sprio", "--noheader", f"--jobs={ids.raw_id(job)}", f"--format={_SPRIO_FORMAT}")
-    has_parts = "multifactor" in site.settings.get("PriorityType", "")
-    line, *parts = await tools.run_all([table.command, *([sprio] if has_parts else [])])
+    line, *parts = await tools.run_all([table.command, *([sprio] if site.has_multifactor_priority else [])])
     found = place_in_line(table.rows(line.output("squeue")), job, counts_others=not site.hides_jobs)
     if found is None or not parts:
         return found

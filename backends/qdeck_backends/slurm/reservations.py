@@ -9,6 +9,8 @@ from qdeck_backends.slurm.commands import Tools, slurm
 from qdeck_backends.slurm.site import Site, own_accounts
 from qdeck_store.text.safe import decode
 
+SHOW_RESERVATIONS = slurm("scontrol", "--oneliner", "show", "reservation")
+
 
 class Reservation(NamedTuple):
     name: str
@@ -39,7 +41,7 @@ class Reservations:
 
     async def of_nodes(self, reserved: Collection[str]) -> dict[str, Reservation]:
         if reserved and frozenset(reserved) != self._reserved:
-            result = await self._tools.run(slurm("scontrol", "--oneliner", "show", "reservation"))
+            result = await self._tools.run(SHOW_RESERVATIONS)
             text = decode(result.stdout)
             has_accounts = re.search(r" Accounts=[^(]", text)
             accounts = await own_accounts(self._tools, self._site.user) if has_accounts else []

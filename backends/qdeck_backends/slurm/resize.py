@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from qdeck_backends.slurm import ids, values
-from qdeck_backends.slurm.actions import got_no_answer
+from qdeck_backends.slurm import actions, ids, values
 from qdeck_backends.slurm.commands import Tools, slurm
 from qdeck_backends.slurm.details import Request, read_request
 from qdeck_backends.slurm.jobs import look
-from qdeck_backends.transport.base import CommandFailed
 from qdeck_store.errors import Refused
 from qdeck_store.records import Job
 from qdeck_store.spec import Resize
@@ -52,11 +50,9 @@ async def resize(tools: Tools, job: Job, change: Resize) -> Resize:
     else:
         busy = await _busy_hosts(tools, parts[0]) if change.nodes else []
         update = change_running(parts[0], busy, change, tools.transport.clock.now())
-    target = f"JobId={','.join(ids.compress(each.id for each in waiting or parts))}"
+    job_ids = ",".join(ids.compress(each.id for each in waiting or parts))
     for number, settings in enumerate(update.steps):
-        result = await tools.run(slurm("scontrol", "update", target, *settings))
-        if got_no_answer(result):
-            raise CommandFailed("scontrol", result)
+        result = await actions.update(tools, job_ids, *settings)
         # The last is what 26.05 says of a job that has started.
         is_too_late = any(each in result.stderr for each in (b"no longer pending", b"already finished", b"extern step"))
         if is_too_late and number >= len(update.steps) - update.recounts:

@@ -15,6 +15,7 @@ _MPI_NAMES = {
 }
 _MOST_WORDS = 40
 _TASK_VARIABLE = "SLURM_ARRAY_TASK_ID"
+_ID_OF_A_TASK = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
 # Any program may call srun. Slurm tells the job's errors of a step that failed, and of a kill before it signals.
 _COMPLAINT = r"srun: (error|Job step aborted)|error: \*\*\* (JOB|STEP) "
 _HAD_NO_COMPLAINT = (
@@ -63,13 +64,12 @@ def _exit_is_final(spec: JobSpec) -> str | None:
 
 def around_native(spec: JobSpec, tag: str, folder: str) -> str:
     """What follows the directives of an sbatch script in a sweep. It starts where Slurm starts it."""
-    own = replace(_DIALECT, job_id="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID", task_variable=_TASK_VARIABLE)
-    own = replace(own, exit_is_final=_exit_is_final(spec))
+    own = replace(_DIALECT, job_id=_ID_OF_A_TASK, task_variable=_TASK_VARIABLE, exit_is_final=_exit_is_final(spec))
     return job_body(replace(as_script(spec), parallel=None), own, tag=tag, folder=quote(folder), enters_folder=False)
 
 
 def preamble(is_array: bool, is_mpi: bool = False) -> str:
-    job_id = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if is_array else "$SLURM_JOB_ID"
+    job_id = _ID_OF_A_TASK if is_array else "$SLURM_JOB_ID"
     return (
         f"qdeck_slurm_id={job_id}\n"
         + sh_file(__package__, "preamble")

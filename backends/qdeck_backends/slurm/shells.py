@@ -8,7 +8,7 @@ from qdeck_backends.batch.nodes import PROBE_NAME
 from qdeck_backends.slurm import jobs, values
 from qdeck_backends.slurm.commands import ENCLOSING_JOB, Tools, slurm
 from qdeck_backends.slurm.details import gpus_on_node
-from qdeck_backends.slurm.directives import amend, read_directives
+from qdeck_backends.slurm.directives import options_of
 from qdeck_backends.slurm.ids import raw_id
 from qdeck_backends.slurm.options import Options, as_words
 from qdeck_backends.slurm.request import overridden, sbatch_options
@@ -64,15 +64,16 @@ def new_shell(spec: ShellSpec, shell: str, wait: float | None) -> Command:
 
 
 def _options(spec: ShellSpec) -> Options:
-    own = read_directives(amend("#!/bin/sh", add=spec.directives))
-    given = sbatch_options(spec.as_job(), own)
+    job = spec.as_job()
+    own = options_of(job)
+    given = sbatch_options(job, own)
     left_out = _BATCH_ONLY | overridden(given, own)
     return {name: value for name, value in (own | given).items() if name not in left_out}
 
 
 async def find_shell(tools: Tools, tag: str) -> Job | None:
     table = jobs.listing("--me", fields=("JobID", "Name", "Comment"))
-    rows = table.rows((await tools.run(table.command)).output("squeue"))
+    rows = await table.ask(tools)
     found = await jobs.look(tools, [row["JobID"] for row in rows if tag in row["Name"] + row["Comment"]])
     return found[0] if found else None
 

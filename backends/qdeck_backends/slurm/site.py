@@ -119,6 +119,10 @@ class Site(NamedTuple):
         return "safe" in self.settings.get("AccountingStorageEnforce", "")
 
     @property
+    def has_multifactor_priority(self) -> bool:
+        return "multifactor" in self.settings.get("PriorityType", "")
+
+    @property
     def half_life(self) -> int | None:
         return values.time_limit(self.settings.get("PriorityDecayHalfLife", ""))
 

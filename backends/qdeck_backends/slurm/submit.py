@@ -6,7 +6,7 @@ from contextlib import suppress
 from qdeck_backends.batch.replies import last_words, refusal_reason
 from qdeck_backends.interface import Plan
 from qdeck_backends.jobscript import to_bytes
-from qdeck_backends.slurm import jobs
+from qdeck_backends.slurm import ids, jobs
 from qdeck_backends.slurm.accounting import Accounting
 from qdeck_backends.slurm.actions import NO_ANSWER
 from qdeck_backends.slurm.commands import Tools, slurm
@@ -109,9 +109,9 @@ async def _withdraw(there: Tools, job_id: str, tag: str, site: Site) -> str:
 
 async def _ids_with_tag(tools: Tools, tag: str) -> list[str]:
     table = jobs.listing("--me", fields=("JobArrayID", "Comment", "Command"))
-    rows = table.rows((await tools.run(table.command)).output("squeue"))
+    rows = await table.ask(tools)
     marked = (row for row in rows if jobs.tag_in(row["Comment"]) == tag or row["Command"].endswith(f"-{tag}.sh"))
-    return [re.split("[_+]", row["JobArrayID"])[0] for row in marked]
+    return [ids.job_number(row["JobArrayID"]) for row in marked]
 
 
 async def find(tools: Tools, accounting: Accounting, tag: str, since: float) -> list[Job]:

@@ -8,7 +8,7 @@ import secrets
 import string
 from collections.abc import Sequence
 
-from qdeck_backends.slurm.commands import slurm
+from qdeck_backends.slurm.commands import Tools, slurm
 from qdeck_store.errors import BadReply
 from qdeck_store.text.safe import decode, one_line
 from qdeck_store.text.units import MIB, format_size
@@ -67,7 +67,10 @@ class Table:
         return records
 
     def rows(self, output: bytes) -> list[Row]:
-        return [parse_row(self._program, self._fields, each) for each in self.records(output)]
+        return [_row(self._program, self._fields, decode(each).split("\0")) for each in self.records(output)]
+
+    async def ask(self, tools: Tools) -> list[Row]:
+        return self.rows((await tools.run(self.command)).output(self._program))
 
 
 class AccountingTable:
@@ -90,10 +93,6 @@ class AccountingTable:
             _row(self._program, self._fields, [values[at].rpartition("\n")[2], *values[at + 1 : at + width]])
             for at in range(0, len(values), width)
         ]
-
-
-def parse_row(program: str, fields: Sequence[str], record: bytes) -> Row:
-    return _row(program, fields, decode(record).split("\0"))
 
 
 def _row(program: str, fields: Sequence[str], values: list[str]) -> Row:

@@ -77,19 +77,24 @@ def tres(value: str) -> dict[str, str]:
     return {key: amount for key, _, amount in (part.partition("=") for part in value.split(","))}
 
 
+def _gpu_items(gres: str) -> list[tuple[str | None, int]]:
+    """The type and the count in each item that is about GPUs. What stands in parentheses only says which they are."""
+    items = re.sub(r"\([^)]*\)", "", gres).split(",")
+    return [(match["type"], int(match["count"] or 1)) for match in map(_GPUS.fullmatch, items) if match]
+
+
 @lru_cache(maxsize=1024)
 def gpu_count(gres: str) -> int:
-    parts = re.sub(r"\([^)]*\)", "", gres).split(",")
-    return sum(int(match["count"] or 1) for match in map(_GPUS.fullmatch, parts) if match)
+    return sum(count for _, count in _gpu_items(gres))
 
 
 @lru_cache(maxsize=1024)
 def gpus_by_type(gres: str) -> dict[str, int]:
     """Those that have a type."""
     counts: dict[str, int] = {}
-    for match in filter(None, map(_GPUS.fullmatch, re.sub(r"\([^)]*\)", "", gres).split(","))):
-        if match["type"] not in (None, "(null)", "no_consume"):
-            counts[match["type"]] = counts.get(match["type"], 0) + int(match["count"] or 1)
+    for name, count in _gpu_items(gres):
+        if name and name != "no_consume":
+            counts[name] = counts.get(name, 0) + count
     return counts
 
 
