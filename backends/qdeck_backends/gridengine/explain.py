@@ -114,7 +114,7 @@ def _obstacle(facts: Details, empty: Sequence[str], now: Sequence[str], largest_
         if asked and largest_memory and asked > largest_memory:
             return f"it asks for {format_size(asked)} of memory, and no node has over {format_size(largest_memory)}"
         return None
-    if any(re.search(r"disabled|not available", line) for line in (*empty, *facts.cluster_messages)) and not empty[:-1]:
+    if any(re.search(r"disabled|not available", line) for line in (*empty, *facts.cluster_messages)) and len(empty) < 2:
         return None
     if forced := FORCED.search("\n".join(empty)):
         return f"this site runs only jobs that ask for {forced[1]}"

@@ -28,7 +28,8 @@ def choose(layout: Layout, named: str | None, site: Site) -> ParallelEnvironment
         return None
     if layout.nodes is None and layout.kind is not Parallel.MPI:
         layout = layout._replace(nodes=1)
-    key = f"{layout.kind.value if layout.kind else 'smp' if layout.nodes == 1 else 'mpi'}_pe"
+    kind = layout.kind or (Parallel.SMP if layout.nodes == 1 else Parallel.MPI)
+    key = f"{kind.value}_pe"
     if configured := getattr(site.settings, key):
         if site.parallel_environments and configured not in site.parallel_environments and not _is_pattern(configured):
             raise UsageError(f"The config's {key} names {configured!r}, which no queue offers.")

@@ -23,7 +23,7 @@ async def find_remedy(
 ) -> Remedy:
     """`offers` has what nodes offer of the resources that they lack."""
     trials = [] if facts.has_other_requests else list(_trials(site, job, facts, offers))[:_MOST_TRIALS]
-    results = await transport.run_all([command for _, command in trials]) if trials else []
+    results = await transport.run_all([command for _, command in trials])
     return next((remedy for (remedy, _), result in zip(trials, results, strict=True) if not result.status), Remedy())
 
 

@@ -37,7 +37,7 @@ def request(spec: JobSpec, directives: Directives, site: Site) -> Request:
             options += ["-pe", name_for_requeues(pe, site) if resubmits else pe, str(slots)]
     elif pe and resubmits:
         options += ["-pe", name_for_requeues(pe, site), directives.slot_range]
-    nodes = site.parallel_environment(pe).nodes(slots) or spec.nodes if pe else 1
+    nodes = (site.parallel_environment(pe).nodes(slots) or spec.nodes) if pe else 1
     written = {site.resource(name).name: value for name, value in directives.requests.items()}
     requests: dict[str, str] = {}
     if spec.memory:

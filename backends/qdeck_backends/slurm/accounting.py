@@ -226,7 +226,7 @@ class Accounting:
     async def _rows(self, tables: Sequence[AccountingTable]) -> list[Row]:
         if not self.site.has_accounting:
             raise NoAccounting("This Slurm keeps no accounting.")
-        results = await self._tools.run_all([table.command for table in tables]) if tables else []
+        results = await self._tools.run_all([table.command for table in tables])
         rows = [row for table, result in zip(tables, results, strict=True) for row in table.rows(_output(result))]
         for row in rows:
             row.setdefault("SubmitLine", "")

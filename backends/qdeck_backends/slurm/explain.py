@@ -16,7 +16,7 @@ from qdeck_backends.transport.base import CommandFailed
 from qdeck_store.answers import Explanation, Rank
 from qdeck_store.records import Job, Node
 from qdeck_store.states import State
-from qdeck_store.text.units import format_duration, format_size
+from qdeck_store.text.units import MIB, format_duration, format_size
 
 _PLAIN = {
     "None": "The scheduler has not looked at it yet.",
@@ -140,7 +140,7 @@ def _too_large(job: Job, request: Request, name: str, nodes: Sequence[Node]) -> 
     most_memory = max(node.memory_total or 0 for node in nodes)
     most_gpus = max(node.gpus_total or 0 for node in nodes)
     # Where memory isn't scheduled, nodes are said to have 1M.
-    counts_memory = most_memory > 2**20
+    counts_memory = most_memory > MIB
     less_memory = {"memory": most_memory * wanted_nodes} if counts_memory and memory > most_memory else {}
     if request.gpus_per_node > most_gpus:
         return Obstacle(f"it needs {request.gpus_per_node} GPUs on one node, and the most in {name} is {most_gpus}")

@@ -1,5 +1,6 @@
 """What a planned job asks for, and when `sbatch --test-only` expects it to start."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -36,7 +37,10 @@ def demand_of(options: Mapping[str, str], site: Site) -> Demand:
 
     nodes, per_node = count("nodes"), count("ntasks-per-node")
     tasks = count("ntasks") or (nodes or 1) * (per_node or 1)
-    nodes = nodes or (-(-tasks // per_node) if per_node else 1 if tasks == 1 else None)
+    if not nodes and per_node:
+        nodes = math.ceil(tasks / per_node)
+    elif not nodes:
+        nodes = 1 if tasks == 1 else None
     gpus, gpu_type = _gpus(options, nodes, tasks)
     slots = max(tasks * (count("cpus-per-task") or 1), (count("cpus-per-gpu") or 0) * gpus * (nodes or 1))
     shares = {"mem": nodes or 1, "mem-per-cpu": slots, "mem-per-gpu": gpus * (nodes or 1)}

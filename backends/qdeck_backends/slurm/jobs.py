@@ -1,5 +1,6 @@
 """The queue, as squeue lists it."""
 
+import math
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from functools import lru_cache
@@ -68,8 +69,10 @@ _WAITING_RANGE = b"]\0"
 # Looking for one byte is many times as fast as looking for two.
 _BRACKET = ord("]")
 _FAILED = b"\0FAILED\0"
-# Slurm stops a run with one of these in order to requeue it, and qdeck's script leaves with that code.
-_SIGNALS_OF_A_REQUEUE, _TIMED_OUT = (9, 15), 124
+# Slurm stops a run with one of these in order to requeue it.
+_SIGNALS_OF_A_REQUEUE = (9, 15)
+# The exit code of qdeck's script when it stops a run before the time limit.
+_TIMED_OUT = 124
 
 
 def listing(*options: str, fields: Sequence[str] = FIELDS, marker: str | None = None, terse: bool = False) -> Table:
@@ -134,7 +137,7 @@ async def look_closely(tools: Tools, job_ids: Sequence[str], *options: str, are_
         listing(*options, *(whose if len(batch) > 1 else ()), f"--jobs={','.join(batch)}")
         for batch in batches(map(ids.job_number, job_ids), _IDS_IN_A_REQUEST)
     ]
-    results = await tools.run_all([table.command for table in tables]) if tables else []
+    results = await tools.run_all([table.command for table in tables])
     return [
         report._replace(job=job)
         for table, result in zip(tables, results, strict=True)
@@ -193,7 +196,7 @@ def _common(request: tuple[str, ...], native: str, reason: str) -> Job:
         nodes=nodes,
         memory=memory,
         time_limit=values.time_limit(limit),
-        gpus=gpus or -(-values.gpu_count(per_job) // (nodes or 1)) or None,
+        gpus=gpus or math.ceil(values.gpu_count(per_job) / (nodes or 1)) or None,
         gpu_type=values.gpu_type(per_node) or values.gpu_type(per_job) or values.gpu_type(totals),
         account=values.text(account),
         qos=values.text(qos),

@@ -65,5 +65,5 @@ async def _text_of(tools: Tools, path: str) -> str:
 async def _first_that_exists(tools: Tools, job: Job, patterns: list[str]) -> str | None:
     owner = Owner(raw_id(job), job.name, job.user, next(iter(values.hosts(job.hosts)), None))
     paths = [path for pattern in patterns if (path := log_path(pattern, job.workdir or "", job.id, owner))]
-    results = await tools.transport.run_all([range_command(path, 0, 0) for path in paths]) if paths else []
+    results = await tools.transport.run_all([range_command(path, 0, 0) for path in paths])
     return next((path for path, result in zip(paths, results, strict=True) if result.status == 0), None)

@@ -30,7 +30,7 @@ async def told_apart(tools: Tools, reports: Sequence[JobReport], user: str | Non
     if not merged:
         return reports
     own = list(dict.fromkeys(job.parent_id or "" for job in merged if job.user == user))[:_MOST_ARRAYS]
-    results = await tools.run_all([slurm("scontrol", "--oneliner", "show", "job", each) for each in own]) if own else []
+    results = await tools.run_all([slurm("scontrol", "--oneliner", "show", "job", each) for each in own])
     # An array that has left meanwhile is an error, and has no tasks to show.
     shown = (match for each in results for match in _TASK.findall(decode(each.stdout)))
     facts = {f"{array}_{task}": (raw_id, reason) for raw_id, array, task, reason in shown}

@@ -98,7 +98,7 @@ async def _ask_singly(tools: Tools, names: Collection[str]) -> dict[str, Record]
     """The first record of such a reply is the node's own."""
     if len(names) > _MOST_UNCLEAR:
         raise BadReply(f"scontrol's records of {len(names):,} nodes are repeated or not recognised.")
-    results = await tools.run_all([slurm(*_SHOW_NODES, name) for name in names]) if names else []
+    results = await tools.run_all([slurm(*_SHOW_NODES, name) for name in names])
     return {
         name: record
         for wanted, result in zip(names, results, strict=True)

@@ -54,5 +54,7 @@ def parse_parts(output: bytes) -> dict[str, float]:
     *weighted, nice, tres = (cell.strip() for cell in cells)
     parts = {name: values.number(cell) or 0 for name, cell in zip(_PARTS.values(), weighted, strict=True)}
     parts["resources"] = sum(values.number(each) or 0 for each in values.tres(tres).values())
-    parts["nice"] = -(values.number(nice) or 0) + (values.number(nice.removeprefix("-")) or 0 if "-" in nice else 0)
+    # Slurm subtracts the nice value, so a negative one adds to the priority.
+    niceness = values.number(nice.removeprefix("-")) or 0
+    parts["nice"] = niceness if nice.startswith("-") else -niceness
     return {name: amount for name, amount in parts.items() if amount}

@@ -142,7 +142,8 @@ def shells_on_nodes(job: Job) -> list[Command]:
     count = len(values.hosts(job.hosts)) or 1
     shape = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--mpi=none", "--cpus-per-task=1"]
     rest = ["--chdir=/", "--quiet", "--export=ALL", "--cpu-bind=none", "--input=all", "--wait=0", "/bin/sh"]
-    return [_step(job, PROBE_NAME, [*gres, *rest], shape) for gres in ([], ["--gres=none"])[: 2 if job.gpus else 1]]
+    choices = [rest, ["--gres=none", *rest]] if job.gpus else [rest]
+    return [_step(job, PROBE_NAME, choice, shape) for choice in choices]
 
 
 def step_on_node(job: Job, node: str, command: Command) -> Command:
