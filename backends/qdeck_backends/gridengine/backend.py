@@ -29,7 +29,6 @@ from qdeck_backends.gridengine import (
     usage,
 )
 from qdeck_backends.gridengine.accounting import Accounting
-from qdeck_backends.gridengine.commands import query
 from qdeck_backends.gridengine.ids import labels, split_id
 from qdeck_backends.gridengine.jobs import PARKED_REASON, Lister, number_of, parse_record
 from qdeck_backends.gridengine.logs import LogFinder
@@ -45,7 +44,7 @@ from qdeck_backends.gridengine.settings import CONFIG_FIELDS, Settings
 from qdeck_backends.interface import Capacity, Context, JobMarks, Objection, Plan, Refusals, Stream
 from qdeck_backends.interface.defaults import probe_request
 from qdeck_backends.jobscript import MPIEXEC_OPTION, scratch_root
-from qdeck_backends.transport.base import Command, Report
+from qdeck_backends.transport.base import Command, Report, batches
 from qdeck_store.answers import Check, Explanation, Forecast, Rank, Usage
 from qdeck_store.errors import NoAccounting, QdeckError, Refused, Unreachable
 from qdeck_store.limits import Demand, Standing
@@ -147,8 +146,8 @@ class GridEngineBackend(BatchBackend):
                 await self.private_folders.sweep(user)
 
     async def list_records(self) -> AsyncGenerator[Sequence[bytes], None]:
-        async with aclosing(self.lister.everything(await self.listed_user() or "*")) as batches:
-            async for batch in batches:
+        async with aclosing(self.lister.everything(await self.listed_user() or "*")) as listing:
+            async for batch in listing:
                 yield batch
 
     def parse_record(self, record: bytes) -> Iterable[Job]:
@@ -172,7 +171,7 @@ class GridEngineBackend(BatchBackend):
         unclear = [
             number for number, (job, *_) in by_number.items() if not job.tag and (job.parent_id or not job.submitted_at)
         ]
-        queued = await details.ask(self.transport, *unclear) if unclear else {}
+        queued = await details.ask(self.transport, *unclear)
         redated = [
             RedatedArray(wholes[number], by_number[number], facts.submitted_at)
             for number, facts in queued.items()
@@ -263,15 +262,11 @@ class GridEngineBackend(BatchBackend):
 
     async def _accounts_of(self, user: str) -> dict[str, str]:
         """What jobs gave as `-A`, which no listing has."""
-        numbers = list(dict.fromkeys(map(number_of, await self.lister.some(user, lambda _: True))))
+        numbers = map(number_of, await self.lister.some(user, lambda _: True))
         found: dict[str, str] = {}
-        for start in range(0, len(numbers), _DETAILS_AT_ONCE):
-            asked = await details.ask(self.transport, *numbers[start : start + _DETAILS_AT_ONCE])
-            found |= {
-                n: name
-                for n, each in asked.items()
-                if (name := each.submitted.option("-P") or each.submitted.option("-A"))
-            }
+        for batch in batches(numbers, _DETAILS_AT_ONCE):
+            asked = await details.ask(self.transport, *batch)
+            found |= {number: name for number, each in asked.items() if (name := each.submitted.account)}
         return found
 
     async def operate(self, operation: Operation, target: Job | Node | str, values: Mapping[str, Any]) -> str:
@@ -325,17 +320,13 @@ class GridEngineBackend(BatchBackend):
         listed = await self.look([job])
         if not all(each.state.is_waiting for each in listed):
             raise Refused(resize.RUNNING)
-        facts = (await details.ask(self.transport, job.id)).get(job.id)
-        if facts is None:
-            raise Refused(f"{job.ref} is no longer in the queue.")
+        facts = await details.of_queued(self.transport, job)
         resize.refuse_unread_requests(facts, listed)
         if job.tag:
             resize.refuse_too_short(facts, change)
         options, shown = resize.alteration(facts, change, self.site)
         if options:
-            result = await self.transport.run(query("qalter", *options, job.id))
-            if result.status:
-                raise Refused(f"qalter refused: {submit.reason_in('qalter', result)}")
+            await operations.alter(self.transport, job, *options)
         if job.tag and facts.notifies and change.time:
             await self.private_folders.note_limit(job.tag, change.time)
         return shown
@@ -399,7 +390,7 @@ class GridEngineBackend(BatchBackend):
         return [shells.streams(job._replace(hosts=host), options, self.site) for host in hosts]
 
     async def marks_of(self, job: Job) -> JobMarks:
-        ids = {"JOB_ID": job.parent_id or job.id, "SGE_TASK_ID": job.task_id or "undefined"}
+        ids = shells.id_variables(job)
         return JobMarks(ids, ("SGE_ROOT", "SGE_CELL", "HOSTNAME"), folder=job.workdir, relay_outlives_job=True)
 
     async def ways_onto_node(self, visit: Visit, command: Command) -> list[Command]:

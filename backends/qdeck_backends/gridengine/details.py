@@ -5,13 +5,13 @@ from xml.etree.ElementTree import Element
 
 from qdeck_backends.gridengine import values
 from qdeck_backends.gridengine.commands import query
-from qdeck_backends.gridengine.ids import read_labels
-from qdeck_backends.gridengine.submitted import Submitted, parse_submitted
+from qdeck_backends.gridengine.ids import read_labels, split_id
+from qdeck_backends.gridengine.submitted import Submitted, is_marked_as_array, parse_submitted
 from qdeck_backends.gridengine.xmltext import holders, parse, texts
 from qdeck_backends.transport.base import CommandFailed, Result, Transport
-from qdeck_store.errors import BadReply
+from qdeck_store.errors import BadReply, Refused
+from qdeck_store.records import Job
 
-_ARRAY_FLAG = 0x80
 _WHOLE_JOB = "0"
 
 
@@ -57,10 +57,23 @@ class Details(NamedTuple):
 
 async def ask(transport: Transport, *numbers: str) -> dict[str, Details]:
     """The details of those jobs that are still queued, by number."""
+    if not numbers:
+        return {}
     result = await transport.run(query("qstat", "-xml", "-j", ",".join(numbers)))
     if result.status != 0 and b"<unknown_jobs" not in result.stdout:
         raise CommandFailed("qstat", Result(result.status, b"", result.stderr))
     return parse_details(result.stdout)
+
+
+async def if_queued(transport: Transport, number: str) -> Details | None:
+    return (await ask(transport, number)).get(number)
+
+
+async def of_queued(transport: Transport, job: Job) -> Details:
+    """Of the job, or of a task's array. Raises Refused if it has left."""
+    if (found := await if_queued(transport, split_id(job.id)[0])) is None:
+        raise Refused(f"{job.ref} is no longer in the queue.")
+    return found
 
 
 def parse_details(data: bytes) -> dict[str, Details]:
@@ -80,7 +93,6 @@ def _details(job: Element, root: Element) -> Details:
     queue_names = () if queues is None else tuple(each.text or "" for each in queues.iter("QR_name"))
     number = job.findtext("JB_job_number", "")
     low, high, step = (values.count(first("JB_ja_structure", tag)) or 1 for tag in ("RN_min", "RN_max", "RN_step"))
-    flagged = (values.count(job.findtext("JB_type")) or 0) & _ARRAY_FLAG or job.findtext("JB_is_array") == "true"
     tag, indexes = read_labels(texts(job, "JB_jid_request_list", "JRE_job_name"))
     return Details(
         number=number,
@@ -99,7 +111,7 @@ def _details(job: Element, root: Element) -> Details:
         pe=job.findtext("JB_pe") or None,
         slots=values.count(first("JB_pe_range", "RN_min")) or 1,
         task_numbers=range(low, high + 1, step),
-        is_array=bool(flagged) or high > 1,
+        is_array=is_marked_as_array(job) or high > 1,
         throttle=values.count(job.findtext("JB_ja_task_concurrency")) or None,
         predecessors=tuple(
             texts(job, "JB_jid_predecessor_list", "JRE_job_number")

@@ -15,7 +15,6 @@ from qdeck_backends.gridengine.remedies import find_remedy
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.transport.base import Transport
 from qdeck_store.answers import Explanation
-from qdeck_store.errors import Refused
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import decode, one_line
@@ -50,9 +49,7 @@ _ERRORS = (
 
 async def explain(transport: Transport, site: Site, job: Job, largest_memory: int | None) -> Explanation:
     number, task = split_id(job.id)
-    facts = (await details.ask(transport, number)).get(number)
-    if facts is None:
-        raise Refused(f"{job.ref} is no longer in the queue.")
+    facts = await details.of_queued(transport, job)
     if known := without_scheduler(job, task, facts, transport.clock.now()):
         return known
     # These change nothing: they try the request on an empty cluster, and on the cluster as it is.

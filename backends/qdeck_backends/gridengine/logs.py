@@ -90,14 +90,14 @@ class LogFinder:
         """By the cell's default options and the user's own."""
         read = sh_argv('cat "$SGE_ROOT/${SGE_CELL:-default}/common/sge_request"; echo; cat "$HOME/.sge_request"')
         usual = directives.read(decode((await self._transport.run(Command(read, scheduler=False))).stdout).splitlines())
-        workdir = re.sub(r"^(~|\$HOME)", lambda _: home, usual.options.get("-wd", ""))
+        workdir = with_home(usual.options.get("-wd", ""), home)
         stdout, stderr = (path_of_directive(usual.options.get(option)) for option in ("-o", "-e"))
         return Outputs(posixpath.join(home, workdir), stdout, stderr, usual.says_yes("-j"))
 
     async def outputs_of(self, jobs: Sequence[Job]) -> dict[str, Outputs]:
         numbers = {job.id: split_id(job.id)[0] for job in jobs}
         live = dict.fromkeys(numbers[job.id] for job in jobs if not job.state.is_final)
-        queued = await details.ask(self._transport, *live) if live else {}
+        queued = await details.ask(self._transport, *live)
         found = {}
         for job in jobs:
             key = (numbers[job.id], job.name)
@@ -116,6 +116,11 @@ def default_name(job: Job, stream: Stream) -> str:
     letter = "o" if stream == "stdout" else "e"
     job_id = f"{job.parent_id}.{place_for_number()}" if job.task_count else job.id
     return f"{job.name}.{letter}{job_id}"
+
+
+def with_home(folder: str, home: str) -> str:
+    """A -wd, with the `~` or `$HOME` at its start filled in."""
+    return re.sub(r"^(~|\$HOME)", lambda _: home, folder)
 
 
 def path_of_directive(value: str | None) -> str | None:

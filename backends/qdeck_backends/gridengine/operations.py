@@ -6,7 +6,6 @@ from typing import Any
 from qdeck_backends.batch.operations import MOVE, priority_operation, read_priority
 from qdeck_backends.gridengine import details, submit
 from qdeck_backends.gridengine.commands import query
-from qdeck_backends.gridengine.details import Details
 from qdeck_backends.gridengine.request import checked_queue
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.transport.base import Transport
@@ -22,21 +21,19 @@ OPERATIONS = (MOVE, PRIORITY)
 async def operate(transport: Transport, site: Site, operation: Operation, job: Job, values: Mapping[str, Any]) -> str:
     if operation.name == MOVE.name:
         queue = checked_queue(values["queue"], site)
-        if set((await _alter(transport, job, "-hard", "-q", queue)).queues) != set(queue.split(",")):
+        await alter(transport, job, "-hard", "-q", queue)
+        if set((await details.of_queued(transport, job)).queues) != set(queue.split(",")):
             raise Refused(f"qalter accepted the change, but {job.ref} does not ask for {queue}.")
         return f"{job.ref} now waits for {queue}."
     priority = read_priority(values["priority"], -1023, 0, "Grid Engine")
-    if priority and f"-p {priority}" not in (await _alter(transport, job, "-p", str(priority))).submitted.directives:
+    await alter(transport, job, "-p", str(priority))
+    shown = (await details.of_queued(transport, job)).submitted.option("-p")
+    if priority and shown != str(priority):
         raise Refused(f"qalter accepted the change, but {job.ref} does not have priority {priority}.")
-    if not priority:
-        await _alter(transport, job, "-p", "0")
     return f"{job.ref} now has priority {priority}."
 
 
-async def _alter(transport: Transport, job: Job, *options: str) -> Details:
+async def alter(transport: Transport, job: Job, *options: str) -> None:
     result = await transport.run(query("qalter", *options, job.id))
     if result.status:
         raise Refused(f"qalter refused: {submit.reason_in('qalter', result)}")
-    if (facts := (await details.ask(transport, job.id)).get(job.id)) is None:
-        raise Refused(f"{job.ref} is no longer in the queue.")
-    return facts

@@ -65,7 +65,7 @@ class PlainJobs:
             stdout=note.outputs.path(job, "stdout", note.home),
             stderr=note.outputs.path(job, "stderr", note.home),
             command=note.submitted.command,
-            account=note.submitted.option("-P") or note.submitted.option("-A"),
+            account=note.submitted.account,
             reservation=note.submitted.option("-ar"),
         )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from qdeck_backends.gridengine import directives, script
 from qdeck_backends.gridengine.directives import Directives
 from qdeck_backends.gridengine.ids import Array, as_tasks, labels, plan_array, task_numbers
-from qdeck_backends.gridengine.logs import Outputs, path_of_directive
+from qdeck_backends.gridengine.logs import Outputs, path_of_directive, with_home
 from qdeck_backends.gridengine.request import account_options, job_name, request
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.jobscript import job_body, quote, refuse_for_native, refuse_foreign_file, safe_name, to_bytes
@@ -191,9 +191,7 @@ def _outputs(
     is_given_beside_workdir = "-wd" in directives.read(directives.SYNTAX.as_lines(spec.directives)).options
     if "-wd" in written.options and (is_given_beside_workdir or not spec.workdir):
         options = []
-        workdir = posixpath.normpath(
-            posixpath.join(cwd, re.sub(r"^(~|\$HOME)", lambda _: places.account.home, written.options["-wd"]))
-        )
+        workdir = posixpath.normpath(posixpath.join(cwd, with_home(written.options["-wd"], places.account.home)))
     paths = {option: path_of_directive(written.options.get(option)) for option in ("-o", "-e")}
     if spec.native is None:
         stem = f"{safe_name(spec)}-$JOB_ID" + (".$TASK_ID" if array else "")

@@ -21,7 +21,7 @@ _FROM_ANY_LOGIN = {"HOME", "PATH", "LOGNAME"}
 
 async def recall(transport: Transport, plain_jobs: PlainJobs, job: Job) -> JobSpec:
     number = split_id(job.id)[0]
-    queued = None if job.state.is_final else (await details.ask(transport, number)).get(number)
+    queued = None if job.state.is_final else await details.if_queued(transport, number)
     note = Note.of(queued, (await transport.account()).home) if queued else plain_jobs.saved_note(job)
     if note is None:
         raise Refused("It left the queue before qdeck could ask what it runs, and accounting doesn't record that.")

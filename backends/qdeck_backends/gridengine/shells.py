@@ -94,6 +94,11 @@ def attach(job: Job, options: Sequence[str], site: Site) -> Command:
     return Command([*_qrsh(job.hosts, "qdeck-shell"), *options, "-pty", "y", *words, *_SHELL_UNDER_QRSH])
 
 
+def id_variables(job: Job) -> dict[str, str]:
+    """The variables that tell a job or task from others on its node."""
+    return {"JOB_ID": job.parent_id or job.id, "SGE_TASK_ID": job.task_id or "undefined"}
+
+
 def streams(job: Job, options: Sequence[str], site: Site) -> list[Command]:
     """With qrsh, as a job of its own. On a full node, a tightly integrated parallel job can still take a task."""
     if site.settings.node_access == "none":
@@ -101,10 +106,9 @@ def streams(job: Job, options: Sequence[str], site: Site) -> list[Command]:
     node = _checked(job.hosts or "")
     if site.settings.node_access == "ssh":
         return [Command(["ssh", "-T", "-oBatchMode=yes", "--", node, "/bin/sh"], scheduler=False)]
-    task = {"JOB_ID": job.parent_id or job.id, "SGE_TASK_ID": job.task_id or "undefined"}
     return [
         Command([*_qrsh(node, PROBE_NAME), *options, "/bin/sh"]),
-        Command(["qrsh", "-inherit", "-noshell", node, "/bin/sh"], env=task),
+        Command(["qrsh", "-inherit", "-noshell", node, "/bin/sh"], env=id_variables(job)),
     ]
 
 

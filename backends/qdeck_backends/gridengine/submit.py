@@ -1,4 +1,4 @@
-"""Planning a submit, sending it once, and finding it again after a lost reply."""
+"""Planning a submit, and sending it once."""
 
 import re
 import time
@@ -65,8 +65,6 @@ async def make_plan(
 
 
 async def _dependencies(transport: Transport, ids: Sequence[str]) -> list[Dependency]:
-    if not ids:
-        return []
     wanted = [split_id(each) for each in ids]
     queued = await details.ask(transport, *dict.fromkeys(number for number, _ in wanted))
     found = []
@@ -123,8 +121,7 @@ async def send(transport: Transport, private_folders: PrivateFolders, sent: Plan
 
 
 async def _is_queued(transport: Transport, job: Job, tag: str) -> bool:
-    number = job.parent_id or job.id
-    facts = (await details.ask(transport, number)).get(number)
+    facts = await details.if_queued(transport, job.parent_id or job.id)
     return facts is not None and facts.tag == tag
 
 

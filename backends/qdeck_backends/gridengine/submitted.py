@@ -42,6 +42,11 @@ class Submitted(NamedTuple):
         return next((shlex.split(each)[1] for each in self.directives if each.startswith(f"{name} ")), None)
 
     @property
+    def account(self) -> str | None:
+        """Its project, or else its accounting string."""
+        return self.option("-P") or self.option("-A")
+
+    @property
     def command(self) -> str | None:
         if self.program is None:
             return None
@@ -53,6 +58,10 @@ class Submitted(NamedTuple):
 def fingerprint(value: str) -> int:
     """Enough to tell that two values differ, and too little to guess a secret by."""
     return zlib.crc32(value.encode(errors="replace")) & 0xFFFF
+
+
+def is_marked_as_array(job: Element) -> bool:
+    return bool((values.count(job.findtext("JB_type")) or 0) & _ARRAY) or job.findtext("JB_is_array") == "true"
 
 
 def parse_submitted(job: Element, hard: Element | None, soft: Element | None, queues: tuple[str, ...]) -> Submitted:
@@ -92,7 +101,7 @@ def _requests(job: Element, hard: Element | None, soft: Element | None, queues: 
 
 
 def _settings(job: Element) -> Iterator[list[str]]:
-    if (values.count(job.findtext("JB_type")) or 0) & _ARRAY or job.findtext("JB_is_array") == "true":
+    if is_marked_as_array(job):
         first, last, step = (next(iter(texts(job, "JB_ja_structure", tag)), "1") for tag in _RANGE)
         yield ["-t", f"{first}-{last}:{step}"]
     for option, section_name in _PATH_OPTIONS.items():

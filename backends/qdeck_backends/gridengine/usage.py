@@ -20,7 +20,7 @@ async def usage(transport: Transport, accounting: Accounting, site: Site, job: J
     number, task = split_id(job.id)
     if job.state.is_waiting:
         return Usage()
-    queued = None if job.state.is_final else (await details.ask(transport, number)).get(number)
+    queued = None if job.state.is_final else await details.if_queued(transport, number)
     if queued and (running := queued.tasks.get(task or 1)):
         names = ("maxvmem", "maxrss") if site.limits_virtual_memory else ("maxrss", "maxvmem")
         peak = next((int(running.usage[name]) for name in names if running.usage.get(name)), None)
