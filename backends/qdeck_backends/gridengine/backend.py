@@ -391,6 +391,10 @@ class GridEngineBackend(BatchBackend):
 
     async def marks_of(self, job: Job) -> JobMarks:
         ids = shells.id_variables(job)
+        is_renumbered = job.task_id != ids["SGE_TASK_ID"]
+        if job.tag and job.task_id and is_renumbered and not await self.private_folders.keeps_record(job.tag):
+            # A qsub script replaces the task's first process, and is given the user's own index.
+            ids["SGE_TASK_ID"] = job.task_id
         return JobMarks(ids, ("SGE_ROOT", "SGE_CELL", "HOSTNAME"), folder=job.workdir, relay_outlives_job=True)
 
     async def ways_onto_node(self, visit: Visit, command: Command) -> list[Command]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from qdeck_backends.batch.directives import split_words
 from qdeck_backends.batch.nodes import LOGIN_SHELL, PROBE_NAME
 from qdeck_backends.gridengine import directives
+from qdeck_backends.gridengine.ids import split_id
 from qdeck_backends.gridengine.request import account_options, request
 from qdeck_backends.gridengine.site import Site
 from qdeck_backends.transport.base import Command
@@ -95,8 +96,9 @@ def attach(job: Job, options: Sequence[str], site: Site) -> Command:
 
 
 def id_variables(job: Job) -> dict[str, str]:
-    """The variables that tell a job or task from others on its node."""
-    return {"JOB_ID": job.parent_id or job.id, "SGE_TASK_ID": job.task_id or "undefined"}
+    """As Grid Engine sets them. A task's number is not its `task_id` in an array that was renumbered from 1."""
+    number, task = split_id(job.id)
+    return {"JOB_ID": number, "SGE_TASK_ID": str(task or "undefined")}
 
 
 def streams(job: Job, options: Sequence[str], site: Site) -> list[Command]:

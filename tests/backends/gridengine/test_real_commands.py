@@ -109,3 +109,16 @@ def test_the_failed_tasks_of_a_plain_array_run_again_under_their_own_numbers(bed
     qdeck.run("wait", ref, status=1)
     qdeck.run("wait", qdeck.run("restart", "--failed", "--yes", ref).stdout.split()[-1], status=1)
     assert sorted((folder / "ran").read_text().split()) == ["2", "2", "4", "6", "6"]
+
+
+@pytest.mark.parametrize("kind", ["command", "qsub script"])
+def test_exec_enters_the_right_task_of_an_array_that_starts_at_zero(bed, qdeck, kind):
+    qdeck.configure(ge=bed.cluster("gridengine"))
+    line = "echo started; exec sleep 600"
+    (qdeck.cwd / "job.sh").write_text(f"#!/bin/sh\n#$ -N native\n{line}\n")
+    program = ["--", "sh", "-c", line] if kind == "command" else ["job.sh"]
+    ref = qdeck.submit("ge", "--array", "0-1", *program)
+    qdeck.wait_for(ref, tasks={"running": 2})
+    tasks = [f"{ref}.1", f"{ref}.2"]
+    wait_until(lambda: all("started" in qdeck.run("logs", task, status=None).stdout for task in tasks))
+    assert [qdeck.run("exec", task, "--", "echo $QDECK_TASK_ID").stdout for task in tasks] == ["0\n", "1\n"]
