@@ -43,7 +43,6 @@ from qdeck_store.answers import Clutter, Placement, Spending
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.profile import TargetKind
 from qdeck_store.ranges import each_task
-from qdeck_store.spec import Restart
 
 # A program and its arguments, or a shell line.
 Command = Sequence[StrPath | float] | str
@@ -191,12 +190,11 @@ def restart(
     **sizes: Unpack[Sizes],
 ) -> list[Job]:
     """Run jobs again, keeping the dependencies among them, and give the jobs to follow."""
-    change = controlling.parse_sizes(as_written(sizes))
-    how = Restart(
-        change,
-        failed_only=failed,
+    how = controlling.parse_restart(
+        as_written(sizes),
+        failed=failed,
         cause=cause,
-        filters=(filter,) if filter else (),
+        job_filter=filter,
         downstream=downstream,
         same_code=same_code,
         fresh=fresh,

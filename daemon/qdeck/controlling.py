@@ -100,6 +100,14 @@ def parse_sizes(written: Mapping[str, object]) -> Resize:
     return Resize(**parse_values(RESIZE_FIELDS, written))
 
 
+def parse_restart(
+    sizes: Mapping[str, object], *, failed: bool, cause: str | None, job_filter: str | None, **choices: bool
+) -> Restart:
+    """`choices` are the other flags of a Restart. An empty filter is kept, so that `restart` refuses it."""
+    filters = () if job_filter is None else (job_filter,)
+    return Restart(parse_sizes(sizes), failed, cause, filters, **choices)
+
+
 def parse_change(written: Mapping[str, object]) -> Resize:
     if not given(change := parse_sizes(written)):
         raise UsageError("Say what to change: --slots, --nodes, --memory or --time.")

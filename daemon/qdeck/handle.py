@@ -1,6 +1,5 @@
 """A job as Python programs hold it: its fields at one moment, and what can be done to it."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,7 +38,6 @@ from qdeck_store.config.paths import Paths
 from qdeck_store.db.ranges import current_rows
 from qdeck_store.errors import OutcomeUnknown, UsageError
 from qdeck_store.ranges import each_task
-from qdeck_store.spec import Restart
 
 
 class WaitTimeout(OutcomeUnknown, TimeoutError):
@@ -229,9 +227,16 @@ class Job(JobFields, frozen=True, kw_only=True):
         **sizes: Unpack[Sizes],
     ) -> "Job":
         """Run it again, and give the job to follow."""
-        change = controlling.parse_sizes(as_written(sizes))
-        how = Restart(change, failed_only=failed, same_code=same_code, fresh=fresh, overwrite=overwrite)
-        how = dataclasses.replace(how, cause=cause, filters=() if filter is None else (filter,), downstream=downstream)
+        how = controlling.parse_restart(
+            as_written(sizes),
+            failed=failed,
+            cause=cause,
+            job_filter=filter,
+            downstream=downstream,
+            same_code=same_code,
+            fresh=fresh,
+            overwrite=overwrite,
+        )
         with self._opened() as (session, job):
             return to_follow(session, controlling.restart(session, [job], how))[0]
 

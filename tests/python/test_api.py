@@ -89,6 +89,13 @@ def test_a_restart_gives_the_job_to_follow(failed):
     assert (again != failed, again.wait(120).memory) == (True, 2 * 2**30)
 
 
+def test_an_empty_filter_restarts_nothing(failed):
+    with pytest.raises(api.UsageError, match="The filter is empty"):
+        failed.restart(filter="")
+    with pytest.raises(api.UsageError, match="The filter is empty"):
+        api.restart(failed, filter="")
+
+
 def test_a_call_on_several_jobs_tries_them_all(failed):
     held = api.submit(["true"], hold=True)
     with pytest.raises(api.Refused, match=f"{failed.ref}: It has already left"):

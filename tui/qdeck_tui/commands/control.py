@@ -10,7 +10,6 @@ from qdeck.refs import find_job, find_jobs
 from qdeck_store.answers import ActionResult
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile.building import RESIZE_FIELDS, RESTART_FIELDS
-from qdeck_store.spec import Restart
 from qdeck_tui.commands.completion import complete_cluster, complete_ref
 from qdeck_tui.commands.field_options import field_options, typed
 from qdeck_tui.commands.options import json_option, ref_argument, refs_argument, yes_option
@@ -92,13 +91,8 @@ def restart(
       qdeck restart hpc:77 --cause out-of-memory --memory 16G
       qdeck restart hpc:77_9-10
     """
-    choices: dict[str, Any] = {field.name: bool(flags.pop(field.name)) for field in RESTART_FIELDS}
-    choices |= {
-        "cause": cause,
-        "downstream": flags.pop("downstream"),
-        "filters": () if job_filter is None else (job_filter,),
-    }
-    how = Restart(controlling.parse_sizes(typed(flags)), failed_only=failed, **choices)
+    choices = {name: bool(flags.pop(name)) for name in ("downstream", *(field.name for field in RESTART_FIELDS))}
+    how = controlling.parse_restart(typed(flags), failed=failed, cause=cause, job_filter=job_filter, **choices)
     session = open_session(yes=yes)
     with ProgressBar() as progress:
         results = controlling.restart(session, find_jobs(session, refs), how, progress)
