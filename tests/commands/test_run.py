@@ -179,6 +179,8 @@ def test_clean_spares_live_jobs_unfetched_results_and_the_users_own_folders(qdec
 
     qdeck.run("clean", input="n\n", status=1)
     qdeck.run("clean", "--older", "1d", "--unfetched", "--yes")
+    # As from a script whose variable is unset.
+    qdeck.run("clean", "--older", "", "--unfetched", "--yes", status=2)
     assert left() == set(folders)
     assert "never fetched" in qdeck.run("clean", input="y\n").stdout
     assert left() == {unfetched, given, live}

@@ -184,7 +184,8 @@ def clean(cluster: str | None, older: str | None, unfetched: bool, dry_run: bool
       qdeck clean --dry-run
       qdeck clean -c hpc --older 30d
     """
-    session, cleaning = open_session(yes=yes), Cleaning(cluster, parse_duration(older) if older else None, unfetched)
+    session = open_session(yes=yes)
+    cleaning = Cleaning(cluster, None if older is None else parse_duration(older), unfetched)
     with ProgressBar() as progress:
         found, failures = cleaning.find(session, progress)
     if not as_json:
