@@ -60,9 +60,11 @@ class DashboardSession:
         self.read_clusters()
         self.read_kept()
 
-    def for_request(self) -> Session:
+    def for_request(
+        self, *, note: Callable[[str], None] = lambda _: None, confirm: Callable[[str], None] | None = None
+    ) -> Session:
         """For a use case that the user asked for."""
-        return Session(self.paths, client=self.client)
+        return Session(self.paths, note=note, confirm=confirm, client=self.client)
 
     def for_background(self, *, is_unasked: bool = False) -> Session:
         """For questions that nobody pressed a key for, which must not undo `qdeck daemon stop`."""
@@ -82,7 +84,7 @@ class DashboardSession:
         notes: list[str] = []
 
         def call() -> T:
-            with Session(self.paths, note=notes.append, client=self.client) as session:
+            with self.for_request(note=notes.append) as session:
                 return use_case(session)
 
         return await in_thread(call), notes

@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any
 
 from qdeck import fetching, provenance
-from qdeck.session import Session
 from qdeck_store.answers import Progress
 from qdeck_store.records import Job
 from qdeck_store.text.units import plural
@@ -19,18 +18,12 @@ _TONES = {"+": "ok", "-": "bad", "@": "info"}
 
 
 async def fetch_results(view: View[Any], job: Job) -> None:
-    notes: list[str] = []
-
     def show(progress: Progress) -> None:
         view.show_activity(f"Fetching {job.ref} {progress.done / (progress.total or 1):.0%}")
 
-    def fetch(session: Session) -> fetching.Results:
-        session.note = notes.append
-        return fetching.fetch(session, job, progress=report)
-
     report = on_loop(show)
     with view.working(f"Fetching {job.ref}", job.ref):
-        results = await view.session.run(fetch)
+        results, notes = await view.session.run_noting(lambda session: fetching.fetch(session, job, progress=report))
         view.notify("\n".join([f"Fetched {plural(len(results.paths), 'file')} to {short(results.into)}", *notes]))
         results.raise_if_incomplete()
 

@@ -6,7 +6,6 @@ from typing import Any
 from textual.app import App
 
 from qdeck import cluster_setup
-from qdeck.session import Session
 from qdeck_daemon.rpc.client import OnPrompt
 from qdeck_store.answers import Prompt
 from qdeck_store.errors import QdeckError, Refused
@@ -15,6 +14,7 @@ from qdeck_tui.dashboard.drawing.spans import wrapped
 from qdeck_tui.dashboard.forms.dialog import Confirm
 from qdeck_tui.dashboard.forms.form import Form
 from qdeck_tui.dashboard.session import DashboardSession
+from qdeck_tui.dashboard.threads import in_thread
 
 
 class PromptForm(Form[str]):
@@ -30,7 +30,7 @@ def asker(app: App[Any], title: str) -> OnPrompt:
 
     def ask(prompt: Prompt) -> str | None:
         if prompt.notice:
-            app.notify(prompt.text, title=title, timeout=30, markup=False)
+            app.notify(prompt.text, title=title, timeout=30)
             return ""
         answer: Future[str | None] = Future()
 
@@ -65,13 +65,13 @@ def log_out(app: App[Any], session: DashboardSession, cluster: str) -> None:
         if ask(Prompt(question, confirm=True)) != "yes":
             raise Refused("Nothing was changed.")
 
-    def ask_and_log_out(request: Session) -> str:
-        request.confirm = confirm
-        return cluster_setup.logout(request, cluster)
+    def ask_and_log_out() -> str:
+        with session.for_request(confirm=confirm) as request:
+            return cluster_setup.logout(request, cluster)
 
     async def run() -> None:
         try:
-            app.notify(await session.run(ask_and_log_out))
+            app.notify(await in_thread(ask_and_log_out))
         except QdeckError as error:
             app.notify(str(error), title=f"Still logged in to {cluster}", severity="error")
 

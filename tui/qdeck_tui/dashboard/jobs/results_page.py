@@ -24,16 +24,13 @@ _MOST_ROWS, _WIDEST_CELL, _WIDEST_NOTE = 500, 28, 60
 
 
 async def show_results(view: View[Any], job: Job) -> None:
-    notes: list[str] = []
-
     def read(session: Session) -> tuple[str, ResultTable, ResultTable]:
-        session.note = notes.append
         whole = (session.reader.job(job.parent_uid) if job.parent_uid else None) or job
         table = as_table(tabulating.results(session, whole))
         return whole.ref, table, for_reading(table)
 
     with view.working("Reading the results", job.ref):
-        ref, table, shown = await view.session.run(read)
+        (ref, table, shown), notes = await view.session.run_noting(read)
         await view.app.push_screen(ResultsPage(ref, table, shown, notes))
 
 
