@@ -90,6 +90,14 @@ class Control:
             return self.field.parse(text)
         return self.text if kind is Kind.SECRET else text
 
+    @property
+    def value_or_text(self) -> Any:
+        """For filling the field in again: what isn't right yet stays as it was typed."""
+        try:
+            return self.value
+        except UsageError:
+            return self.text
+
 
 def typed(field: Field, value: object) -> str:
     """A value as someone would type it."""

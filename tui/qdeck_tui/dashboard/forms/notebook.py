@@ -1,6 +1,7 @@
 """Asking for a notebook."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from qdeck import notebooks, submitting
 from qdeck.session import Session
@@ -30,11 +31,11 @@ class NotebookForm(Form[Job]):
 
     def changed(self, name: str) -> None:
         if name == "cluster":
-            values = {key: each.text for key, each in self.controls.items() if key != "queue"}
+            values = {key: each.value_or_text for key, each in self.controls.items() if key != "queue"}
             self._cluster = self._session.clusters.get(values["cluster"], self._cluster)
             self.call_later(self._rebuild, values)
 
-    async def _rebuild(self, values: Mapping[str, str]) -> None:
+    async def _rebuild(self, values: Mapping[str, Any]) -> None:
         await self.set_fields(self._fields(), values, "cluster")
 
     async def apply(self) -> Job:

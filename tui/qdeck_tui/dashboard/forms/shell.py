@@ -50,11 +50,11 @@ class ShellForm(Form[Place]):
 
     def changed(self, name: str) -> None:
         if name in ("where", "cluster"):
-            values = {key: each.text for key, each in self.controls.items() if key not in ("queue", "pe")}
+            values = {key: each.value_or_text for key, each in self.controls.items() if key not in ("queue", "pe")}
             self._cluster = self._session.clusters.get(values.get("cluster", ""), self._cluster)
             self.call_later(self._rebuild, values | {"cluster": self._cluster.name}, name)
 
-    async def _rebuild(self, values: Mapping[str, str], focus: str) -> None:
+    async def _rebuild(self, values: Mapping[str, Any], focus: str) -> None:
         await self.set_fields(self._fields(values.get("where", _NEW)), values, focus)
 
     async def apply(self) -> None:
@@ -90,8 +90,7 @@ def _lend_terminal(app: App[Any], session: DashboardSession, place: Place, way: 
         with app.suspend():
             try:
                 print(f"Opening a shell in {printable(place.label)}. Leave it to return to qdeck.", flush=True)
-                with session.for_request() as own:
-                    own.note = lambda note: print(printable(note), flush=True)
+                with session.for_request(note=lambda note: print(printable(note), flush=True)) as own:
                     status = way(own) if way else open_shell(own, place)
                 ending = "You left the shell." if is_kept else "The shell has ended."
                 outcome = f"The shell ended with status {status}." if status else ending

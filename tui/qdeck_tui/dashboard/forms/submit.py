@@ -82,12 +82,7 @@ class SubmitForm(Form[str]):
         """Unless `strict`, a value that isn't right yet is kept as it was typed."""
         for name, control in self.controls.items():
             if name != "cluster" and (control.edited or name in self._draft.edits):
-                try:
-                    self._draft.edits[name] = control.value
-                except QdeckError:
-                    if strict:
-                        raise
-                    self._draft.edits[name] = control.text
+                self._draft.edits[name] = control.value if strict else control.value_or_text
 
     async def _rebuild(self, focus: str) -> None:
         await self.set_fields(self._fields(), self._shown_values(), focus)
