@@ -14,6 +14,7 @@ from qdeck_daemon.rpc.messages import (
     ConfigFields,
     Detect,
     Login,
+    Logout,
     RenameCluster,
     SetDefaults,
     Submit,
@@ -22,9 +23,11 @@ from qdeck_store.answers import ActionResult, Check, Progress, Prompt
 from qdeck_store.errors import OutcomeUnknown
 from qdeck_store.forms import Field
 from qdeck_store.jobfile.building import read_job_file
+from qdeck_store.profile import Ability
 from qdeck_store.records import Node, Pool
 from qdeck_store.states import NodeState
 from qdeck_store.text.units import GIB
+from qdeck_tui.dashboard.forms import shell
 from qdeck_tui.dashboard.forms.draft import Draft
 from qdeck_tui.dashboard.palette import Commands
 from tests.dashboard.fakes import FULL
@@ -202,6 +205,72 @@ async def test_a_cluster_that_needs_a_login_gets_one(site, dashboard):
         await user.sees("Password:")
         user.press("escape")
         await user.sees("hpc got None")
+
+
+async def test_a_logout_asks_first_while_nodes_are_billed(site, dashboard):
+    site.cluster(profile=replace(FULL, abilities=(Ability.CREDENTIALS,)))
+    site.record(Pool("work", "steady", billed_nodes=2))
+    site.client.answers[Logout] = "Logged out."
+    async with dashboard() as user:
+        user.home.log_out("hpc")
+        await user.until(lambda: "Pool work has 2 nodes billing" in user.text or site.client.asked(Logout))
+        assert site.client.asked(Logout) == []
+        user.press("y")
+        await user.sees("Logged out.")
+
+
+async def test_choosing_another_cluster_changes_nothing_else_in_a_shells_request(site, dashboard, monkeypatch):
+    for name in ("hpc", "lab"):
+        site.cluster(name, replace(FULL, shell_keys=("slots", "directives")))
+    places = []
+    monkeypatch.setattr(shell, "_lend_terminal", lambda app, session, place, way: places.append(place) or "Done.")
+    async with dashboard() as user:
+        user.press("i")
+        await user.fill(slots="2", directives="--nice --exclusive")
+        await choose_next_cluster(user)
+        user.press("ctrl+s")
+        (place,) = await user.until(lambda: places)
+    assert (place.cluster, place.is_kept) == ("lab", False)
+    assert (place.where.slots, place.where.directives) == (2, ("--nice", "--exclusive"))
+
+
+async def test_choosing_another_cluster_keeps_a_notebooks_modules_apart(site, dashboard):
+    for name in ("hpc", "lab"):
+        site.cluster(name, replace(FULL, submit_keys=("time", "modules")))
+    async with dashboard() as user:
+        user.press("N")
+        await user.fill(modules="gcc cuda")
+        await choose_next_cluster(user)
+        assert user.app.screen.values() == {"cluster": "lab", "modules": ["gcc", "cuda"]}
+
+
+async def choose_next_cluster(user):
+    form = user.app.screen
+    before = form.controls["cluster"]
+    form.focus_field("cluster")
+    user.press("right")
+    await user.until(lambda: (now := form.controls["cluster"]) is not before and now.widget.has_focus)
+
+
+@pytest.mark.parametrize(("key", "field", "complaint"), [("w", "port", "not a port"), ("U", "since", "not a duration")])
+async def test_a_form_whose_only_field_is_blank_says_what_to_type(site, dashboard, key, field, complaint):
+    site.job(1)
+    async with dashboard() as user:
+        await user.sees("job-1")
+        user.press(key)
+        await user.fill(**{field: ""})
+        user.press("enter")
+        await user.sees(complaint)
+
+
+async def test_a_pause_in_the_middle_of_typing_a_grid_leaves_the_form_open(dashboard):
+    async with dashboard() as user:
+        user.press("s")
+        await user.fill(command="true", grid="lr")
+        await user.sees("grid: expected a table")
+        user.press("f3")
+        await user.sees("Retries")
+        assert user.app.screen.controls["grid"].text == "lr"
 
 
 async def test_a_cluster_is_renamed_from_the_palette(site, dashboard):

@@ -26,7 +26,8 @@ class Draft:
 
     def values(self, cluster: str) -> dict[str, Any]:
         written = _edited(self.file.values_for(cluster), self.edits)
-        if written.get("grid"):
+        # An edited grid is text already, and may be only half typed.
+        if written.get("grid") and "grid" not in self.edits:
             written["grid"] = read_grid(written["grid"])
         staging, options = _table(written.pop("scratch", {})), _table(written.pop("options", {}))
         return written | staging | {OPTION + key: value for key, value in options.items()}
@@ -48,6 +49,8 @@ class Draft:
 
         if path.suffix.lower() != ".toml":
             raise UsageError("A job file's name ends in .toml.")
+        # A file with a half-typed grid could not be opened again.
+        read_grid(self.edits.get("grid") or {})
         overrides = dict(self.file.overrides)
         theirs = Draft(JobFile(dict(overrides.get(cluster, {})), self.file.origin)).values(cluster)
         if own := {key: value for key, value in self.edits.items() if key in theirs}:

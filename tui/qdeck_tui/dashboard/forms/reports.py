@@ -58,7 +58,7 @@ class SpendingForm(Form[Page]):
         super().__init__("Add up your jobs", [since], {"since": "30d"}, focus="since")
 
     async def apply(self) -> Page:
-        seconds = parse_duration(self.values()["since"])
+        seconds = parse_duration(self.controls["since"].text.strip())
         self.say("Asking the clusters…")
         found, notes = await self._session.run_noting(lambda session: spending.spending(session, seconds))
         rows: _Rows = list(spending.table(found))

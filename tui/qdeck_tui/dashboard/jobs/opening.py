@@ -26,7 +26,7 @@ class ForwardForm(Form[str]):
         super().__init__(f"Forward a port of {job.ref}", [_PORT], {}, focus="port")
 
     async def apply(self) -> str:
-        port, local_port = forwarding.read_ports(self.values()["port"])
+        port, local_port = forwarding.read_ports(self.controls["port"].text)
         self.say("Connecting…")
         forward = await self._session.run(forwarding.start, self._job, port, local_port)
         self.app.notify(f"Port {port} of {self._job.ref} is at {forward.url}")
