@@ -280,8 +280,7 @@ def get(path: str, to: StrPath = ".", *, overwrite: bool = False, progress: OnPr
     with python_session() as session:
         target = os.path.expanduser(to)
         answers = list(remote_files.get(session, [path], target, overwrite=overwrite, progress=progress))
-        for each in answers:
-            each.raise_if_incomplete()
+        remote_files.raise_if_incomplete(answers)
         return [copy for each in answers for copy in each.paths]
 
 

@@ -73,8 +73,7 @@ def fetch(
         into = into or Path(re.sub(r"[^\w.-]", "-", job.ref))
         whole = str(into.resolve())
     fetched = copy_files(session, job, FetchRequest(patterns, whole, everything, overwrite), progress)
-    if fetched.skipped:
-        session.note(f"Skipped: {listed([f'{name} ({what})' for name, what in fetched.skipped.items()], 20)}.")
+    note_skipped(session, fetched)
     if not (fetched.names or fetched.kept or fetched.failed):
         raise Refused(_why_nothing(job, fetched, has_patterns=bool(patterns)))
     if not job.state.is_final:
@@ -89,6 +88,11 @@ def fetch(
     if restarts := [each for each in session.reader.restarts_of(job.parent_uid or job.uid) if not each.head_uid]:
         session.note(f"{job.ref} was restarted; fetch {restarts[-1].ref} for what the new run wrote.")
     return Results(into, fetched)
+
+
+def note_skipped(session: Session, fetched: Fetched) -> None:
+    if fetched.skipped:
+        session.note(f"Skipped: {listed([f'{name} ({what})' for name, what in fetched.skipped.items()], 20)}.")
 
 
 def _why_nothing(job: Job, fetched: Fetched, *, has_patterns: bool) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qdeck.fetching import Results, job_to_fetch
+from qdeck.fetching import Results, job_to_fetch, note_skipped
 from qdeck.refs import LAST
 from qdeck.session import Session
 from qdeck_daemon.rpc.client import OnProgress
@@ -23,7 +23,7 @@ from qdeck_store.db.manifests import find_old_job
 from qdeck_store.db.reader import natural_key
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.records import Cluster, Job, Scratch
-from qdeck_store.text.safe import listed, printable
+from qdeck_store.text.safe import printable
 from qdeck_store.text.times import iso
 from qdeck_store.text.units import MIB, format_size, plural
 
@@ -178,6 +178,12 @@ def get(
         yield get_one(session, remote, target, is_folder=start.is_folder, overwrite=overwrite, progress=progress)
 
 
+def raise_if_incomplete(answers: Sequence[Results]) -> None:
+    """Names every file that `get` did not copy."""
+    if problems := [line for each in answers for line in each.problems("Copy it to another place")]:
+        raise Refused("\n".join(problems))
+
+
 def get_one(
     session: Session,
     remote: Remote,
@@ -190,8 +196,7 @@ def get_one(
     into, new_name = (target, ".") if is_folder else (target.parent, target.name)
     wanted = FetchRequest((), str(into.resolve()), overwrite=overwrite, new_name=new_name)
     fetched = session.client.call(GetFiles(remote.place, wanted), progress=progress)
-    if fetched.skipped:
-        session.note(f"Skipped: {listed([f'{name} ({what})' for name, what in fetched.skipped.items()], 20)}.")
+    note_skipped(session, fetched)
     if is_folder:
         target.mkdir(parents=True, exist_ok=True)
     elif not (fetched.names or fetched.kept or fetched.failed):

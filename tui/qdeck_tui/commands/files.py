@@ -10,7 +10,6 @@ import click
 from qdeck import remote_files
 from qdeck.cleaning import Cleaning
 from qdeck.remote_files import FileFields
-from qdeck_store.errors import Refused
 from qdeck_store.text.safe import printable, printable_lines
 from qdeck_store.text.times import epoch
 from qdeck_store.text.units import format_size, parse_duration, plural
@@ -118,8 +117,7 @@ def get(paths: tuple[str, ...], overwrite: bool, as_json: bool) -> None:
     with ProgressBar() as progress:
         answers = list(remote_files.get(open_session(), sources, to, overwrite=overwrite, progress=progress))
     _print_paths([str(path) for each in answers for path in each.paths], as_json=as_json)
-    if problems := [line for each in answers for line in each.problems("Copy it to another place")]:
-        raise Refused("\n".join(problems))
+    remote_files.raise_if_incomplete(answers)
 
 
 @click.command()
