@@ -4,6 +4,7 @@ import shlex
 
 from qdeck import offers
 from qdeck.job_words import as_flags
+from qdeck.refs import with_cluster
 from qdeck_store.answers import Explanation
 from qdeck_store.db.reader import Reader
 from qdeck_store.db.waits import wait_of
@@ -62,7 +63,7 @@ def failed_dependencies(
     is_stopped = job.state is State.CANCELLED or (explanation is not None and explanation.impossible)
     if not (spec and is_stopped) or job.killed_at:
         return []
-    named = (reader.find(ref if ":" in ref else f"{job.cluster}:{ref}") for ref in spec.after)
+    named = (reader.find(with_cluster(ref, job.cluster)) for ref in spec.after)
     # One that ended before this job was submitted had been restarted by then.
     earlier = (each for each in named if each and each.uid < job.uid)
     stopped = (each for each in earlier if each.state in (State.FAILED, State.CANCELLED))

@@ -43,7 +43,7 @@ def only_one(session: Session) -> Job:
 
 
 def is_kept(session: Session, job: Job) -> bool:
-    return bool((spec := session.reader.spec(job)) and spec.serves is Serves.SHELL)
+    return serving.is_serving(session, job, Serves.SHELL)
 
 
 def attach(session: Session, job: Job) -> int:

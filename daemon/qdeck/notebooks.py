@@ -68,7 +68,7 @@ def find(session: Session, cluster: str, spec: JobSpec) -> Job | None:
 
 def connect(session: Session, job: Job) -> Notebook:
     """Waits for the job, and then for JupyterLab."""
-    if not ((spec := session.reader.spec(job)) and spec.serves is Serves.NOTEBOOK):
+    if not serving.is_serving(session, job, Serves.NOTEBOOK):
         raise UsageError(f"{job.ref} is not a notebook. `qdeck forward` reaches any other server.")
     pause, gives_up_at = _QUICKEST_TURN, None
     while True:

@@ -98,6 +98,15 @@ def find_jobs(session: Session, refs: Iterable[str]) -> list[Job]:
     return list({job.uid: job for job in found}.values())
 
 
+def with_cluster(ref: str, cluster: str | None) -> str:
+    """A REF that names no cluster is taken to be on this one."""
+    return f"{cluster}:{ref}" if cluster and ":" not in ref else ref
+
+
+def array_or_itself(session: Session, job: Job) -> Job:
+    return (session.reader.job(job.parent_uid) if job.parent_uid else None) or job
+
+
 def as_stored(session: Session, job: Job) -> Job:
     """As its latest attempt, unless an earlier one was asked for."""
     if job.task_count:

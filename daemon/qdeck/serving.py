@@ -19,15 +19,20 @@ def jobs_serving(session: Session, kind: Serves, cluster: str | None = None) -> 
     return sorted(live, key=lambda job: -job.uid)
 
 
+def is_serving(session: Session, job: Job, kind: Serves) -> bool:
+    spec = session.reader.spec(job)
+    return spec is not None and spec.serves is kind
+
+
 def until_running(session: Session, job: Job) -> Job:
     """Says why it waits, and raises if it ends instead."""
     job = Following(session, [job]).until_started()
     if job.state is State.ERROR or job.state.is_final:
-        raise ended_early(session, job)
+        raise _ended_early(session, job)
     return job
 
 
-def ended_early(session: Session, job: Job) -> Refused:
+def _ended_early(session: Session, job: Job) -> Refused:
     if job.state in (State.FAILED, State.ERROR):
         return Refused(f"{job.ref} {job.state.predicate}. {explaining.why(session, job).in_short()}")
     return Refused(f"{job.ref} {job.state.predicate}.")

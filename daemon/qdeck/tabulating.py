@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from qdeck.freshness import as_of, freshened
-from qdeck.refs import as_stored
+from qdeck.refs import array_or_itself, as_stored
 from qdeck.result_rows import ResultFields, parse_values
 from qdeck.session import Session
 from qdeck.task_folders import by_folder
@@ -46,7 +46,7 @@ def results(
     tasks = session.reader.tasks(job.uid) if job.tasks else [job]
     now = as_of(job.cluster, session.clusters())
     rows = {task.uid: _without_values(task, now) for task in tasks}
-    whole = (session.reader.job(job.parent_uid) if job.parent_uid else None) or job
+    whole = array_or_itself(session, job)
     # Whatever a task that failed or still runs has written, it is not its result.
     finished = [task for task in tasks if task.state in (State.SUCCEEDED, State.ENDED) and not task.task_count]
     for array, own in by_folder(session.reader, whole, finished):

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from qdeck import notebooks
-from qdeck.refs import find_job
+from qdeck.refs import find_job, with_cluster
 from qdeck_store.errors import UsageError
 from qdeck_store.text.safe import printable
 from qdeck_tui.commands.field_options import typed
@@ -40,7 +40,7 @@ def notebook(
     if len(words) > 1 or (words and (dry_run or typed(flags))):
         raise UsageError("Give the REF of a notebook, or the flags for a new one.")
     if words:
-        job = find_job(session, f"{cluster}:{words[0]}" if cluster and ":" not in words[0] else words[0])
+        job = find_job(session, with_cluster(words[0], cluster))
     else:
         name, spec = notebooks.plan(session, read_job((), flags, needs_program=False), cluster)
         if not dry_run and (found := notebooks.find(session, name, spec)):

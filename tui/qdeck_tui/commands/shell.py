@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from qdeck.refs import find_job
+from qdeck.refs import find_job, with_cluster
 from qdeck.session import Session
 from qdeck.shells import Place, in_job, on_login_host, open_shell
 from qdeck_store.errors import UsageError
@@ -50,7 +50,7 @@ def shell(ref: str | None, cluster: str | None, node: str | None, keep: bool, **
 
         return _attach(session, kept_shells.submit(session, session.cluster(cluster).name, build_shell(values)))
     if ref:
-        place = Place.in_job(find_job(session, f"{cluster}:{ref}" if cluster and ":" not in ref else ref))
+        place = Place.in_job(find_job(session, with_cluster(ref, cluster)))
     elif node:
         place = Place.on_node(session.cluster(cluster).name, node)
     else:

@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import VerticalScroll
 
 from qdeck import tabulating
+from qdeck.refs import array_or_itself
 from qdeck.result_rows import ResultTable, as_table, for_reading
 from qdeck.session import Session
 from qdeck_store.records import Job
@@ -25,7 +26,7 @@ _MOST_ROWS, _WIDEST_CELL, _WIDEST_NOTE = 500, 28, 60
 
 async def show_results(view: View[Any], job: Job) -> None:
     def read(session: Session) -> tuple[str, ResultTable, ResultTable]:
-        whole = (session.reader.job(job.parent_uid) if job.parent_uid else None) or job
+        whole = array_or_itself(session, job)
         table = as_table(tabulating.results(session, whole))
         return whole.ref, table, for_reading(table)
 

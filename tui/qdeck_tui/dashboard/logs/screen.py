@@ -12,6 +12,7 @@ from textual.screen import Screen
 
 from qdeck import log_search
 from qdeck.log_reading import Log, Stream, Turn, search_tasks
+from qdeck.refs import array_or_itself
 from qdeck.session import Session
 from qdeck_store.errors import QdeckError, Refused
 from qdeck_store.records import Job
@@ -263,7 +264,7 @@ class LogScreen(Screen[None]):
         text = self._lines.needle
 
         def search(session: Session) -> list[tuple[str, str]]:
-            array = session.reader.job(self._job.parent_uid or 0) or self._job
+            array = array_or_itself(session, self._job)
             matches = search_tasks(session, array, text, stderr=self._stream == "stderr", report=report)
             return [(task.ref, line.expandtabs()) for task, line in islice(matches, _MOST_MATCHES)]
 
