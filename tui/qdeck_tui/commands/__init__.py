@@ -14,7 +14,7 @@ from qdeck_tui.commands.output import warn
 
 COMPLETION_VARIABLE = "_QDECK_COMPLETE"
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def open_dashboard() -> int:
@@ -76,7 +76,7 @@ def main() -> None:
         warn(str(after_failed_read(Session(), error)))
         status = StoreError.exit_status
     except KeyboardInterrupt:
-        status = _INTERRUPTED
+        status = INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = _PIPE_CLOSED

@@ -10,9 +10,9 @@ from qdeck.refs import find_job, find_jobs
 from qdeck_store.answers import ActionResult
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile.building import RESIZE_FIELDS, RESTART_FIELDS
-from qdeck_tui.commands.completion import complete_cluster, complete_ref
+from qdeck_tui.commands.completion import complete_ref
 from qdeck_tui.commands.field_options import field_options, typed
-from qdeck_tui.commands.options import json_option, ref_argument, refs_argument, yes_option
+from qdeck_tui.commands.options import cluster_option_for, json_option, ref_argument, refs_argument, yes_option
 from qdeck_tui.commands.output import ProgressBar, print_json, say, warn
 from qdeck_tui.commands.session import open_session
 
@@ -25,13 +25,7 @@ def _action(name: str, description: str, state: str) -> click.Command:
     @click.option(
         "--filter", "job_filter", metavar="FILTER", help="Act on your jobs and tasks that match, after asking."
     )
-    @click.option(
-        "-c",
-        "--cluster",
-        metavar="CLUSTER",
-        shell_complete=complete_cluster,
-        help="With --filter, look only at this cluster.",
-    )
+    @cluster_option_for("With --filter, look only at this cluster.")
     @yes_option
     @json_option
     def command(refs: tuple[str, ...], job_filter: str | None, cluster: str | None, yes: bool, as_json: bool) -> None:

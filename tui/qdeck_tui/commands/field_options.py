@@ -1,13 +1,12 @@
 """Command-line options made from form fields, so that flags, files and forms can't drift apart."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from qdeck_store.forms import Field, Kind
-
-F = TypeVar("F", bound=Callable[..., Any])
+from qdeck_tui.commands.options import F
 
 _METAVARS = {
     Kind.COUNT: "N",

@@ -1,6 +1,5 @@
 """`qdeck logs`."""
 
-import os
 import select
 import sys
 
@@ -11,7 +10,7 @@ from qdeck.refs import find_job
 from qdeck_store.errors import UsageError
 from qdeck_store.states import State
 from qdeck_tui.commands.options import json_option, ref_argument
-from qdeck_tui.commands.output import LiveLines, print_json, warn
+from qdeck_tui.commands.output import LiveLines, print_json, wants_colour, warn
 from qdeck_tui.commands.session import open_session
 
 
@@ -68,7 +67,7 @@ def logs(
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
         return
-    coloured = sys.stdout.isatty() and not as_json and not os.environ.get("NO_COLOR")
+    coloured = wants_colour() and not as_json
     batches = log_lines(chunks, grep=grep, keep_colours=coloured)
     if as_json:
         print_json({"line": line.removesuffix("\n")} for batch in batches for line in batch.lines)

@@ -14,6 +14,7 @@ from qdeck_store.text.safe import printable, printable_lines
 
 if TYPE_CHECKING:
     from qdeck_store.answers import Progress, Prompt
+    from qdeck_store.records import Job
 
 # As SGR codes: green, yellow and red.
 _COLOURS = {
@@ -29,6 +30,10 @@ def say(text: str) -> None:
     sys.stdout.write(printable_lines(text) + "\n")
 
 
+def wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
 def print_exactly(text: str) -> None:
     """The very bytes, except on a terminal, which must not obey what is in them."""
     shown = printable_lines(text) if sys.stdout.isatty() else text
@@ -40,6 +45,11 @@ def warn(text: str) -> None:
     LiveLines.clear()
     clear = "\r\x1b[K" if ProgressBar.is_shown else ""
     print(f"{clear}qdeck: {printable_lines(text)}", file=sys.stderr)
+
+
+def warn_of(job: "Job") -> None:
+    for warning in job.warnings:
+        warn(f"Warning from {job.ref}: {warning}")
 
 
 def print_json(records: Iterable[object]) -> None:
@@ -92,12 +102,11 @@ def print_table(
     ]
     if len(kept) < len(headings):
         headings, cells = [headings[index] for index in kept], [[row[index] for index in kept] for row in cells]
-    on_terminal = sys.stdout.isatty()
-    if on_terminal:
+    if sys.stdout.isatty():
         cells = [[row[0], *(_cut(cell, _WIDEST_CELL) for cell in row[1:-1]), row[-1]] for row in cells]
     widths = [max(map(_width, column)) for column in zip(headings, *cells, strict=True)]
     widths[-1] = 0
-    coloured = on_terminal and not os.environ.get("NO_COLOR")
+    coloured = wants_colour()
     for row in (headings, *cells):
         padded = [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         if coloured and row is headings:

@@ -14,14 +14,13 @@ from qdeck_store.manifests import ResultsState
 from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import listed, printable
+from qdeck_tui.commands import INTERRUPTED
 from qdeck_tui.commands.completion import complete_ref
 from qdeck_tui.commands.interrupting import stays
 from qdeck_tui.commands.options import json_option, ref_argument
-from qdeck_tui.commands.output import LiveLines, ProgressBar, print_exactly, print_json, warn
+from qdeck_tui.commands.output import LiveLines, ProgressBar, print_exactly, print_json, wants_colour, warn, warn_of
 from qdeck_tui.commands.session import open_session
 from qdeck_tui.commands.submit import TakesCommand, print_refs, read_job, send, submit_options
-
-_INTERRUPTED = 130
 
 
 @click.command(cls=TakesCommand)
@@ -49,15 +48,16 @@ def run(cluster: str | None, dry_run: bool, detach: bool, words: tuple[str, ...]
         return 0
     refs = listed([job.ref for job in submitted.jobs])
     warn(f"Submitted {refs}.")
-    coloured = sys.stdout.isatty() and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    coloured = wants_colour() and sys.stderr.isatty()
     following = running.Following(session, submitted.jobs, keep_colours=coloured)
     while True:
         try:
             return _see_through(session, following, as_json=as_json)
         except KeyboardInterrupt:
             if all(job.state.is_final for job in following.jobs) or not stays(session, following.jobs, refs):
-                warn(f"Detached from {refs}. Its results will come by themselves; see `qdeck show {refs.split()[0]}`.")
-                return _INTERRUPTED
+                first = submitted.jobs[0].ref
+                warn(f"Detached from {refs}. Its results will come by themselves; see `qdeck show {first}`.")
+                return INTERRUPTED
 
 
 def _see_through(session: Session, following: running.Following, *, as_json: bool) -> int:
@@ -91,8 +91,7 @@ def _tell_outcome(session: Session, job: Job) -> None:
         warn(f"{job.ref} failed. {why(session, job).in_short()}")
     elif job.state is not State.SUCCEEDED:
         warn(f"{job.ref} {job.state.predicate}. {job.reason or ''}".strip())
-    for warning in job.warnings:
-        warn(f"Warning from {job.ref}: {warning}")
+    warn_of(job)
 
 
 def _short(path: str) -> str:

@@ -12,15 +12,13 @@ from qdeck_store.jobfile.building import SHELL_FIELDS, build_shell
 from qdeck_store.records import Job
 from qdeck_tui.commands.completion import complete_cluster, complete_ref
 from qdeck_tui.commands.field_options import field_options, typed
-from qdeck_tui.commands.options import ref_argument
+from qdeck_tui.commands.options import cluster_option_for, ref_argument
 from qdeck_tui.commands.session import open_session
 
 
 @click.command()
 @click.argument("ref", required=False, shell_complete=complete_ref)
-@click.option(
-    "-c", "--cluster", metavar="CLUSTER", shell_complete=complete_cluster, help="Where to start a new interactive job."
-)
+@cluster_option_for("Where to start a new interactive job.")
 @field_options(SHELL_FIELDS)
 @click.option("--node", help="Log in to this node of a cloud pool instead.")
 @click.option("--keep", is_flag=True, help="Keep the new shell when the terminal closes; `qdeck attach` returns to it.")

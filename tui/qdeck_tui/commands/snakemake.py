@@ -6,14 +6,14 @@ import click
 
 from qdeck.session import Session
 from qdeck.snakemake.status import status
-from qdeck_tui.commands.completion import complete_cluster
+from qdeck_tui.commands.options import cluster_option_for
 from qdeck_tui.commands.output import say, warn
 from qdeck_tui.commands.session import open_session
 
 
 @click.command("snakemake-profile")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
-@click.option("-c", "--cluster", metavar="CLUSTER", shell_complete=complete_cluster, help="Where the jobs go.")
+@cluster_option_for("Where the jobs go.")
 def snakemake_profile(folder: Path | None, cluster: str | None) -> None:
     """Write a profile for Snakemake, and print its path.
 

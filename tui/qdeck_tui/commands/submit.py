@@ -1,9 +1,8 @@
 """`qdeck submit` and `qdeck where`."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -16,13 +15,10 @@ from qdeck_store.errors import UsageError
 from qdeck_store.forms import normal_key
 from qdeck_store.jobfile.building import JOB_SECTIONS, STAGING_FIELDS, JobFile, read_job_file, remote_file
 from qdeck_store.spec import JobSpec
-from qdeck_tui.commands.completion import complete_cluster
 from qdeck_tui.commands.field_options import field_options, typed
-from qdeck_tui.commands.options import cluster_option, json_option
+from qdeck_tui.commands.options import F, cluster_option, cluster_option_for, json_option
 from qdeck_tui.commands.output import ProgressBar, print_exactly, print_json, print_object, print_table, say, warn
 from qdeck_tui.commands.session import open_session
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 FLAG_SECTIONS = {
     title: [each for each in fields if each.name not in ("command", "native", "scratch")]
@@ -59,12 +55,8 @@ def _job_options(function: F) -> F:
 
 def submit_options(function: F) -> F:
     dry_run = click.option("--dry-run", is_flag=True, help="Print exactly what would be sent, and send nothing.")
-    cluster = click.option(
-        "-c",
-        "--cluster",
-        metavar="CLUSTER",
-        shell_complete=complete_cluster,
-        help="The cluster to run it on. With `auto`, it goes to the queue that `qdeck where` ranks first.",
+    cluster = cluster_option_for(
+        "The cluster to run it on. With `auto`, it goes to the queue that `qdeck where` ranks first."
     )
     return cluster(dry_run(_job_options(function)))
 

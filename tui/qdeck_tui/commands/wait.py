@@ -12,7 +12,7 @@ from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.units import parse_duration
 from qdeck_tui.commands.options import json_option, refs_argument
-from qdeck_tui.commands.output import print_json, warn
+from qdeck_tui.commands.output import print_json, warn, warn_of
 from qdeck_tui.commands.session import open_session
 
 _ALL_SUCCEEDED, _SOME_FAILED, _NOT_KNOWN = 0, 1, 3
@@ -46,8 +46,7 @@ def wait(context: click.Context, refs: tuple[str, ...], timeout: str | None, as_
         if job.state is not State.SUCCEEDED:
             detail = state_note(job)
             warn(f"{job.ref} {'' if job.state.is_final else 'is still '}{job.state}{': ' + detail if detail else '.'}")
-        for warning in job.warnings:
-            warn(f"Warning from {job.ref}: {warning}")
+        warn_of(job)
     context.exit(_status(jobs))
 
 
