@@ -41,7 +41,7 @@ class Cleaning(NamedTuple):
         self, session: Session, found: Sequence[Clutter], progress: OnProgress | None = None
     ) -> tuple[list[Clutter], list[str]]:
         """Asks first. Gives `found` as it is afterwards, and a sentence for each that could not be removed."""
-        chosen = [each for each in found if not each.kept]
+        chosen = removable(found)
         if chosen:
             session.confirm(question(chosen))
         errors: dict[tuple[str, str], str | None] = {}
@@ -52,6 +52,10 @@ class Cleaning(NamedTuple):
         failures = [f"{name}:{printable(path)} was not removed: {why}" for (name, path), why in errors.items() if why]
         gone = {place for place, why in errors.items() if why is None}
         return [replace(each, removed=(each.cluster, each.path) in gone) for each in found], failures
+
+
+def removable(found: Sequence[Clutter]) -> list[Clutter]:
+    return [each for each in found if not each.kept]
 
 
 def question(chosen: Sequence[Clutter]) -> str:

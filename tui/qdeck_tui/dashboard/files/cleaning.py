@@ -1,70 +1,46 @@
 """What qdeck made on a cluster, with the offer to remove it."""
 
 import posixpath
+from collections.abc import Sequence
 
-from qdeck.cleaning import Cleaning, question
+from qdeck import cleaning
+from qdeck.session import Session
 from qdeck_store.answers import Clutter
-from qdeck_store.errors import QdeckError
 from qdeck_tui.dashboard.drawing import gauges
-from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted, wrapped
-from qdeck_tui.dashboard.forms.dialog import Confirm
-from qdeck_tui.dashboard.forms.page import Page
+from qdeck_tui.dashboard.drawing.spans import Line, Span, fitted
+from qdeck_tui.dashboard.files.removal import MOST_NAMED, RemovalPage
 from qdeck_tui.dashboard.keys import key
 from qdeck_tui.dashboard.session import DashboardSession
-from qdeck_tui.dashboard.threads import background
 
-_MOST_LISTED, _MOST_NAMED = 500, 10
+_MOST_LISTED = 500
 
 
-class CleaningPage(Page):
+class CleaningPage(RemovalPage[Clutter]):
     BINDINGS = [key("x", "remove", "Remove those not kept")]
+    NOTHING_FOUND = "There is nothing to clean."
 
     def __init__(self, session: DashboardSession, cluster: str) -> None:
-        super().__init__(f"qdeck's folders on {cluster}", self._draw)
-        self._session, self._cluster, self._cleaning = session, cluster, Cleaning(cluster)
-        self._found: list[Clutter] = []
-        self._state = ("Looking…", "dim")
+        super().__init__(f"qdeck's folders on {cluster}", session, cluster)
 
-    def on_mount(self) -> None:
-        background(self, self._look)
+    def find_folders(self, session: Session) -> list[Clutter]:
+        found, _ = cleaning.Cleaning(self.cluster).find(session)
+        return found
 
-    async def _look(self) -> None:
-        try:
-            self._found, _ = await self._session.run(self._cleaning.find)
-            self._state = ("" if self._found else "There is nothing to clean.", "ok")
-        except QdeckError as error:
-            self._found, self._state = [], (str(error), "bad")
-        self._text.redraw()
-        self.refresh_bindings()
+    def remove_folders(self, session: Session, chosen: Sequence[Clutter]) -> list[str]:
+        _, failures = cleaning.Cleaning(self.cluster).remove(session, chosen)
+        return failures
 
-    def _draw(self, width: int) -> list[Line]:
-        state = wrapped(self._state[0], width, self._state[1]) if self._state[0] else []
-        return state + _lines(self._found, _MOST_LISTED)
+    def removable(self, found: Sequence[Clutter]) -> list[Clutter]:
+        return cleaning.removable(found)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        cluster = self._session.clusters.get(self._cluster)
-        can_remove = bool(cluster and not cluster.read_only) and any(not each.kept for each in self._found)
-        return can_remove if action == "remove" else super().check_action(action, parameters)
+    def listing(self, found: Sequence[Clutter]) -> list[Line]:
+        return _lines(found, _MOST_LISTED)
 
-    async def action_remove(self) -> None:
-        chosen = [each for each in self._found if not each.kept]
-        lines = _lines(chosen, _MOST_NAMED)
-        await self.app.push_screen(
-            Confirm(question(chosen), lambda _: lines, lambda: self.run_worker(self._remove(chosen)))
-        )
-
-    async def _remove(self, chosen: list[Clutter]) -> None:
-        self._found, self._state = [], ("Removing…", "dim")
-        try:
-            _, errors = await self._session.run(self._cleaning.remove, chosen)
-        except QdeckError as error:
-            errors = [str(error)]
-        if errors:
-            self.notify("\n".join(errors[:5]), title="Not all were removed", severity="error")
-        await self._look()
+    def question(self, chosen: Sequence[Clutter]) -> tuple[str, list[Line]]:
+        return cleaning.question(chosen), _lines(chosen, MOST_NAMED)
 
 
-def _lines(found: list[Clutter], most: int) -> list[Line]:
+def _lines(found: Sequence[Clutter], most: int) -> list[Line]:
     lines = []
     for each in found[:most]:
         start = [*fitted([Span(each.kind, "info")], 12), *fitted(gauges.size(each.size), 6, right=True)]

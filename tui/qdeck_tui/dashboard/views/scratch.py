@@ -123,7 +123,7 @@ class ScratchView(View[Scratch]):
         await self.app.push_screen(CleaningPage(self.session, self.selected.cluster))
 
     async def action_leftovers(self) -> None:
-        from qdeck_tui.dashboard.forms.leftovers import LeftoversPage
+        from qdeck_tui.dashboard.files.leftovers import LeftoversPage
 
         assert self.selected
         await self.app.push_screen(LeftoversPage(self.session, self.selected.cluster))
