@@ -24,8 +24,9 @@ from qdeck_store.states import LIVE, STATE_WORDS, Health, State
 from qdeck_store.text.safe import printable
 from qdeck_store.text.times import iso
 
-# A submit is called unanswered after the first, and mentioned until the second.
-_USUAL_REPLY, _MENTIONED_FOR = 3, 12 * 3600
+# A submit that has had no reply for longer than this is called unanswered.
+_USUAL_REPLY = 3
+_MENTIONED_FOR = 12 * 3600
 
 
 class JobList(NamedTuple):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from functools import cache
 
 _COLOURS = b"(\x1b\\[[0-9;:]*m)*"
-# The first byte of any other control but a carriage return. An argument can't hold NUL, so it lists what is none.
+# The first byte of any other control but a carriage return. A command line can't hold NUL, so it lists all other bytes.
 _CONTROL = b"[^\t\r\x1b -~\x80-\xc1\xc3-\xe1\xe3-\xff]|\x1b(\\[[0-9;:]*([^0-9;:m]|$)|[^[]|$)"
 # Python reads the digits of every script as a number.
 _MOVES = b"\x08|\x1b(\\[[0-9\x80-\xff]*[A-Gsu]|[78M])"

@@ -30,8 +30,9 @@ from qdeck_store.states import Health, State
 from qdeck_store.text.units import MIB
 
 _QUICKEST_TURN, _SLOWEST_TURN = 0.3, 3.0
-# A job that starts within this time is not said to wait, and its reason is asked for no more often than the second.
-_USUAL_WAIT, _SHORTEST_TIME_BETWEEN_REASONS = 4, 30
+# A job that starts within this time is not said to wait.
+_USUAL_WAIT = 4
+_SHORTEST_TIME_BETWEEN_REASONS = 30
 _PAUSE_IN_AN_OUTAGE = 5
 _TIME_TO_BE_SEEN = 1.5
 

@@ -61,11 +61,11 @@ def _parts(reader: Reader, uids: Collection[int], filters: tuple[str, ...]) -> I
     for job in matching(reader, uids, filters):
         by_row[job.uid].append(job)
         by_row[job.parent_uid].append(job)
-    # Then even an array whose tasks all match is named task by task, so that each can be spared.
-    is_fleeting = can_stop_matching(filters)
+    # Where a task can stop matching, even an array whose tasks all match is named task by task, so each can be spared.
+    can_change = can_stop_matching(filters)
     for row in chosen:
         part = Part(row, by_row[row.uid], filters)
-        yield part._replace(jobs=[row]) if part.is_every_task and not is_fleeting else part
+        yield part._replace(jobs=[row]) if part.is_every_task and not can_change else part
 
 
 def read_kinds(reader: Reader, selection: Selection) -> list[Job]:

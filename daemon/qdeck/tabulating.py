@@ -28,8 +28,10 @@ from qdeck_store.text.units import MIB, format_size
 
 USUAL_FILE = "result.json"
 LARGEST_FILE, MOST_BYTES = MIB, 256 * MIB
-# The scheduler's clock and the file server's may differ a little. A task that ran before is given next to nothing.
-_CLOCK_MARGIN, _CLOCK_TICK = 2, 0.02
+# The scheduler's clock and the file server's may differ a little.
+_CLOCK_MARGIN = 2
+# The margin for a task that ran before, since its last run may have written the file just before this one began.
+_CLOCK_TICK = 0.02
 
 
 class _NoResult(Exception):

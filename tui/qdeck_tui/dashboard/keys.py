@@ -26,6 +26,17 @@ def key(keys: str, name: str, label: str, help: str = "", *, action: str = "", s
     return Binding(keys, action or name, label, show=show, tooltip=help or label, id=name, priority=True)
 
 
+# For any list of rows with a cursor.
+ROW_KEYS = (
+    key("j,down", "down", "Down", action="step(1)", show=False),
+    key("k,up", "up", "Up", action="step(-1)", show=False),
+    key("pagedown,ctrl+f", "page_down", "Page down", action="page(1)", show=False),
+    key("pageup,ctrl+b", "page_up", "Page up", action="page(-1)", show=False),
+    key("g,home", "first", "First row", action="end(False)", show=False),
+    key("G,end", "last", "Last row", action="end(True)", show=False),
+)
+
+
 def key_name(screen: Screen[Any], binding: Binding) -> str:
     name = _NAMES.get(binding.key) or screen.app.get_key_display(binding)
     return name.upper() if name[1:].isdigit() else name

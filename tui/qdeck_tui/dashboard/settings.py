@@ -55,9 +55,9 @@ class Memory:
         self._values = self._load()
         self._changed: dict[str, Any] = {}
 
-    def text(self, key: str, default: str = "") -> str:
+    def text(self, key: str) -> str:
         value = self._values.get(key)
-        return value if isinstance(value, str) else default
+        return value if isinstance(value, str) else ""
 
     def texts(self, key: str) -> list[str]:
         value = self._values.get(key)

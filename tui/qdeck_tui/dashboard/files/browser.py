@@ -21,7 +21,7 @@ from qdeck_tui.dashboard.drawing.spans import Line, Span, end_of, fitted, folded
 from qdeck_tui.dashboard.forms.dialog import Confirm
 from qdeck_tui.dashboard.forms.job_files import short
 from qdeck_tui.dashboard.forms.page import Page
-from qdeck_tui.dashboard.keys import KeyBar, key
+from qdeck_tui.dashboard.keys import ROW_KEYS, KeyBar, key
 from qdeck_tui.dashboard.session import DashboardSession
 from qdeck_tui.dashboard.threads import background, in_thread, on_loop
 
@@ -41,12 +41,7 @@ class Browser(Screen[None]):
         key("s", "files_sort", "Sort", "Sort by size, or by name again"),
         key("u", "files_measure", "Measure", "Measure the folders, and sort by size"),
         key("f5", "files_reload", "Reload", "Read the folder again", show=False),
-        key("j,down", "down", "Down", action="step(1)", show=False),
-        key("k,up", "up", "Up", action="step(-1)", show=False),
-        key("pagedown,ctrl+f", "page_down", "Page down", action="page(1)", show=False),
-        key("pageup,ctrl+b", "page_up", "Page up", action="page(-1)", show=False),
-        key("g,home", "first", "First row", action="end(False)", show=False),
-        key("G,end", "last", "Last row", action="end(True)", show=False),
+        *ROW_KEYS,
     ]
 
     def __init__(self, session: DashboardSession, start: Remote) -> None:

@@ -7,13 +7,13 @@ from qdeck import fetching, provenance
 from qdeck_store.answers import Progress
 from qdeck_store.records import Job
 from qdeck_store.text.units import plural
-from qdeck_tui.dashboard.drawing.spans import Line, folded, wrapped
+from qdeck_tui.dashboard.drawing.spans import Line, wrapped
 from qdeck_tui.dashboard.forms.job_files import short
 from qdeck_tui.dashboard.forms.page import Page
+from qdeck_tui.dashboard.jobs.script import code_lines
 from qdeck_tui.dashboard.threads import on_loop
 from qdeck_tui.dashboard.views.base import View
 
-_MOST_LINES = 2000
 _TONES = {"+": "ok", "-": "bad", "@": "info"}
 
 
@@ -37,9 +37,7 @@ async def show_diff(view: View[Any], job: Job) -> None:
 
     @cache
     def draw(width: int) -> list[Line]:
-        drawn = [part for line in lines[:_MOST_LINES] for part in folded(line, width, _TONES.get(line[:1], ""))]
-        if len(lines) > _MOST_LINES:
-            drawn += wrapped(f"… `qdeck diff {job.ref}` prints the rest.", width, "dim")
+        drawn = code_lines(lines, width, f"qdeck diff {job.ref}", lambda line: _TONES.get(line[:1], ""))
         return drawn or wrapped("No file differs.", width, "dim")
 
     await view.app.push_screen(Page(f"From the code of {job.ref} to yours now", draw))

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from qdeck import deleting
-from qdeck_store.errors import QdeckError
 from qdeck_store.records import Job
 from qdeck_tui.dashboard.drawing.spans import wrapped
 from qdeck_tui.dashboard.forms.dialog import Confirm
@@ -16,8 +15,7 @@ _MOST_NAMED = 5
 
 
 async def ask_and_delete(view: View[Any], jobs: Sequence[Job]) -> None:
-    view.show_activity("Looking at the files…")
-    try:
+    with view.working("Looking at the files…"):
         previews = await view.session.run(deleting.preview, jobs)
         results = [each for each in previews if each.status]
         if chosen := [job for job, each in zip(jobs, previews, strict=True) if not each.status]:
@@ -32,7 +30,3 @@ async def ask_and_delete(view: View[Any], jobs: Sequence[Job]) -> None:
             view.show_activity("Deleting…")
             results += await view.session.run(deleting.delete, chosen)
         tell(view, "deleted", results, "job")
-    except QdeckError as error:
-        view.notify(str(error), severity="error")
-    finally:
-        view.show_activity("")

@@ -84,7 +84,7 @@ def describe(job: Job, session: DashboardSession, insight: Insight, sheet: Sheet
 def _facts(job: Job, now: float, sheet: Sheet) -> None:
     size = [
         plural(job.slots, "slot") if job.slots else "",
-        plural(job.nodes, "node") if (job.nodes or 0) > 1 and job.nodes else "",
+        plural(job.nodes, "node") if job.nodes and job.nodes > 1 else "",
         format_size(job.memory) if job.memory else "",
         plural(job.gpus, f"{job.gpu_type or ''} GPU".strip()) if job.gpus else "",
     ]

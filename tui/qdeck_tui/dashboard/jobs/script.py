@@ -1,6 +1,7 @@
 """Showing a job's script."""
 
 import re
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,9 +15,12 @@ _MOST_LINES = 2000
 
 
 def script_lines(text: str, width: int, command: str) -> list[Line]:
-    """`command` is the one that prints a long script in full."""
-    lines = text.rstrip("\n").split("\n")
-    drawn = [part for line in lines[:_MOST_LINES] for part in folded(line, width, _tone_of(line))]
+    return code_lines(text.rstrip("\n").split("\n"), width, command, _tone_of)
+
+
+def code_lines(lines: Sequence[str], width: int, command: str, tone_of: Callable[[str], str]) -> list[Line]:
+    """`command` is the one that prints a long text in full."""
+    drawn = [part for line in lines[:_MOST_LINES] for part in folded(line, width, tone_of(line))]
     if len(lines) > _MOST_LINES:
         drawn += wrapped(f"… `{command}` prints the rest.", width, "dim")
     return drawn

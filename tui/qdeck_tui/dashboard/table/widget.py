@@ -13,7 +13,7 @@ from textual.strip import Strip
 from qdeck_store.db.paging import PageEntry, Query
 from qdeck_tui.dashboard.drawing.canvas import Painted
 from qdeck_tui.dashboard.drawing.spans import Line, Span, cropped, width_of
-from qdeck_tui.dashboard.keys import key
+from qdeck_tui.dashboard.keys import ROW_KEYS
 from qdeck_tui.dashboard.session import DashboardSession
 from qdeck_tui.dashboard.table.columns import Column, Context, Layout
 from qdeck_tui.dashboard.table.viewport import Viewport
@@ -27,14 +27,7 @@ Drawn = tuple[Line, str, bool]
 
 
 class Table(Painted, can_focus=True):
-    BINDINGS = [
-        key("j,down", "down", "Down", action="step(1)", show=False),
-        key("k,up", "up", "Up", action="step(-1)", show=False),
-        key("pagedown,ctrl+f", "page_down", "Page down", action="page(1)", show=False),
-        key("pageup,ctrl+b", "page_up", "Page up", action="page(-1)", show=False),
-        key("g,home", "first", "First row", action="end(False)", show=False),
-        key("G,end", "last", "Last row", action="end(True)", show=False),
-    ]
+    BINDINGS = [*ROW_KEYS]
 
     class Opened(Message):
         """A row was double-clicked."""

@@ -196,6 +196,7 @@ class JobsView(View[Job]):
             replace(query, unfolded=query.unfolded ^ {self.selected.parent_uid or self.selected.uid}), in_place=True
         )
 
+    # Three names for one toggle, so that `check_action` can offer each with its own key and label.
     action_fold = action_fold_again = action_unfold
 
     async def action_mark(self) -> None:
