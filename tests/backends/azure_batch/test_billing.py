@@ -62,6 +62,17 @@ async def test_deleting_a_job_without_a_folder_names_and_removes_its_saved_files
     assert await cloud.listing() == {}
 
 
+def test_delete_names_a_fetched_file_of_a_job_without_a_folder_once_its_copy_has_gone(signed_in, service):
+    qdeck = signed_in
+    service.add_pool("work", share=False)
+    ref = qdeck.submit("cloud", "--", "sh", "-c", "echo 1 >kept; echo 2 >gone")
+    qdeck.wait_for(ref, "succeeded")
+    qdeck.run("fetch", ref, "--to", "results")
+    assert "never fetched" not in qdeck.run("delete", ref, status=2).stderr
+    (qdeck.cwd / "results/gone").unlink()
+    assert "1 file never fetched will be lost: gone." in qdeck.run("delete", ref, status=2).stderr
+
+
 @pytest.mark.parametrize(("keys", "left"), [({}, []), ({"workdir": "mine"}, ["data"])])
 async def test_a_refused_submit_removes_the_folder_that_was_made_for_it(cloud, service, work, keys, left):
     service.account.job_quota = 0
