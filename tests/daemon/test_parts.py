@@ -1,6 +1,7 @@
 """Retries, split sweeps and packs, on a scripted scheduler that fails, refuses and loses replies on cue."""
 
 import random
+import sqlite3
 import time
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from qdeck_daemon.polling import submissions
 from qdeck_store.actions import ACTIONS
 from qdeck_store.db.parts import earlier_attempts, heads_with_owed
 from qdeck_store.db.writing import jobs as stored_jobs
+from qdeck_store.db.writing.writer import Writer
 from qdeck_store.errors import Refused, Unreachable
 from qdeck_store.jobfile.task_ranges import parse_tasks
 from qdeck_store.limits import Limit, Per, Resource, Standing
@@ -165,6 +167,22 @@ async def test_retries_double_what_ran_out_and_then_stop(rig):
     async with rig.writer.transaction() as db:
         await stored_jobs.prune(db, 1e10, 0)
     assert list(rig.reader.select_jobs("1")) == []
+
+
+async def test_a_retry_that_is_killed_while_the_disk_is_full_ends_cancelled(rig):
+    async def commit(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    await start(rig, array="1-2", memory=GIB, retries=2)
+    await end(rig, "100_1")
+    await end(rig, "100_2", OUT_OF_MEMORY)
+    rig.scheduler.put(rig.scheduler.queue["101_2"]._replace(state=State.RUNNING))
+    await turn(rig)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Writer, "_commit", commit)
+        await act(rig, "kill", "100")
+    await turn(rig)
+    assert shown(rig) == {1: ("100_1", "succeeded"), 2: ("101_2", "cancelled")}
 
 
 async def test_an_ordinary_failure_is_never_retried(rig):

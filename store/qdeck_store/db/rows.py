@@ -26,6 +26,9 @@ TASK_TOTAL = "sum(coalesce(task_count, 1))"
 # Leaves out stand-ins, which may have the same ids as the scheduler's own jobs.
 IN_SCHEDULER = "is_owed IS NULL"
 
+# A row is a job, or belongs to it, if one of these columns has that job's uid.
+OWNER_COLUMNS = ("uid", "parent_uid", "part_uid", "head_uid")
+
 # Spelt exactly as in the indexes, or SQLite won't use them.
 ON_BOARD = "archived = 0 AND parent_uid IS NULL"
 ARCHIVED = "archived = 1"

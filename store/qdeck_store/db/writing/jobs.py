@@ -149,7 +149,7 @@ async def task_groups(db: Transaction, parent_uids: Collection[int]) -> dict[int
 
 async def mark_killed(db: Transaction, uids: Collection[int], at: float | None) -> None:
     """Note, or with None withdraw, that these jobs and their live tasks were asked to end."""
-    for column in ("uid", "parent_uid", "part_uid", "head_uid"):
+    for column in rows.OWNER_COLUMNS:
         query = f"UPDATE jobs SET killed_at = ? WHERE {column} {IN_LIST} AND state IN {rows.sql_states(LIVE)}"
         await db.run(query, at, list(uids))
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import aiosqlite
 
 from qdeck_store.db import schema
-from qdeck_store.db.rows import placeholders, sql_states
+from qdeck_store.db.rows import OWNER_COLUMNS, placeholders, sql_states
 from qdeck_store.db.writing.full_disk import UnwrittenKills, release_reserve
 from qdeck_store.db.writing.salvage.replacing import damage_mark, is_under_way, salvage
 from qdeck_store.errors import StoreError
@@ -105,7 +105,7 @@ class Writer:
     async def _note_unwritten_kills(self, db: Transaction) -> None:
         """Before anything else is written, or a killed job's death could be recorded as a failure."""
         if kills := dict(self.unwritten_kills.times):
-            for column in ("uid", "parent_uid"):
+            for column in OWNER_COLUMNS:
                 query = f"UPDATE jobs SET killed_at = ?2 WHERE {column} = ?1 AND state IN {sql_states(LIVE)}"
                 await db.run_many(query, list(kills.items()))
             db.after_commit.append(lambda: self.unwritten_kills.discard(kills))
