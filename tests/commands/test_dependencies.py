@@ -76,3 +76,12 @@ def test_a_step_may_use_the_folder_only_of_a_job_that_it_follows(qdeck):
     qdeck.run("release", first)
     qdeck.run("wait", third)
     assert qdeck.run("logs", third).stdout.strip() == "old"
+
+
+def test_a_step_is_restarted_in_the_earlier_job_s_folder_after_its_cluster_is_renamed(qdeck):
+    write(qdeck.cwd, model="trained")
+    qdeck.run("wait", first := qdeck.submit("local", "--upload", "model", "--", "true"))
+    qdeck.run("wait", second := qdeck.submit("local", "--workdir", first, "--", "cat", "model"))
+    qdeck.run("clusters", "rename", "local", "here")
+    again = restart(qdeck, second.replace("local:", "here:"))
+    assert qdeck.job(again)["workdir"] == qdeck.job(first.replace("local:", "here:"))["workdir"]

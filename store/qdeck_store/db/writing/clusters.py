@@ -202,5 +202,13 @@ async def _rename_in_refs(db: Transaction, old: str, new: str) -> None:
         "UPDATE submissions SET spec = json_set(spec, '$.after', json(?)) WHERE tag = ?",
         [(renamed(refs), tag) for refs, tag in specs],
     )
+    # A `workdir` may be a REF too, unlike CLUSTER:/PATH and CLUSTER:~/PATH.
+    workdir = "json_extract(spec, '$.workdir')"
+    await db.run(
+        f"UPDATE submissions SET spec = json_set(spec, '$.workdir', ?2 || substr({workdir}, length(?1) + 1))"
+        f" WHERE cluster = ?2 AND {workdir} GLOB ?1 || ':[^/~]*'",
+        old,
+        new,
+    )
     alerts = await db.run("SELECT refs, id FROM alerts WHERE cluster = ?", new)
     await db.run_many("UPDATE alerts SET refs = ? WHERE id = ?", [(renamed(refs), key) for refs, key in alerts])
