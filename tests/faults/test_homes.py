@@ -1,13 +1,16 @@
 """A home on the network, shared by login nodes that each have a disk of their own."""
 
 import shutil
+import sqlite3
 import stat
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from qdeck_store.config.mounts import is_on_network
 from qdeck_store.config.paths import Paths, make_private
+from qdeck_store.db.writing.shared_home import SharedHome
 from qdeck_store.errors import StoreError
 
 MOUNTS = b"""\
@@ -39,6 +42,19 @@ def test_a_folder_that_another_user_put_there_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("os.getuid", lambda: tmp_path.stat().st_uid + 1)
     with pytest.raises(StoreError, match="belongs to another user"):
         make_private(tmp_path)
+
+
+def test_a_store_that_moves_to_a_local_folder_keeps_what_was_only_in_its_log(tmp_path):
+    before = Paths.under(tmp_path)
+    after = Paths(before.config, tmp_path / "local", before.state)
+    make_private(before.state)
+    make_private(after.state)
+    # While a connection is open, or after a crash, the latest commits are not in the main file.
+    with closing(sqlite3.connect(before.store)) as old:
+        old.executescript("PRAGMA journal_mode = WAL; CREATE TABLE jobs (id); INSERT INTO jobs VALUES (7);")
+        SharedHome(after, before.state).prepare()
+    with closing(sqlite3.connect(after.store)) as new:
+        assert new.execute("SELECT id FROM jobs").fetchall() == [(7,)]
 
 
 @pytest.fixture

@@ -50,6 +50,9 @@ class SharedHome:
             with suppress(FileNotFoundError):
                 os.replace(f"{store}{suffix}", store.with_name(f"previous-{store.name}{suffix}"))
         damage_mark(store).unlink(missing_ok=True)
+        # A store that was open or crashed has its latest commits in its log. A backup has none.
+        with suppress(FileNotFoundError):
+            shutil.copyfile(f"{source}-wal", f"{store}-wal")
         draft.replace(store)
         _write(self._backup_seen, _stamp(source))
 
