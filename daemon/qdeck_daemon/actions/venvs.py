@@ -85,9 +85,16 @@ async def build(link: ClusterLink, spec: JobSpec, folder: str, report: Report) -
     async with lock_of(link.name, ENVIRONMENTS):
         result = await link.transport.run(command)
     if result.status:
+        result = result._replace(stdout=_masked(result.stdout, spec), stderr=_masked(result.stderr, spec))
         said = decode(result.stderr).strip().splitlines()[-_LINES_SHOWN:]
-        for secret in filter(None, spec.secrets.values()):
-            said = [line.replace(secret, "***") for line in said]
         lines = [line.removeprefix("qdeck: ") for line in said]
         raise Refused("\n".join([f"Nothing was submitted. {lines[-1] if lines else result.complaint}", *lines[:-1]]))
     return os.fsdecode(result.stdout).splitlines()[-1]
+
+
+def _masked(output: bytes, spec: JobSpec) -> bytes:
+    """Each line of a secret is hidden on its own, since a tool may indent it or quote only a part."""
+    lines = {line.strip() for secret in spec.secrets.values() for line in os.fsencode(secret).splitlines()}
+    for line in sorted(filter(None, lines), key=len, reverse=True):
+        output = output.replace(line, b"***")
+    return output
