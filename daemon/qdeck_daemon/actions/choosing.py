@@ -33,7 +33,7 @@ def by_array(reader: Reader, jobs: Sequence[Job]) -> dict[int, Choice]:
         elif len(group) == 1 and not group[0].tasks:
             choice = Choice(group[0])
         else:
-            tasks = (task for job in group for task in (reader.tasks(job.uid) if job.tasks else [job]))
+            tasks = (task for job in group for task in reader.tasks_or_itself(job))
             choice = Choice(head, frozenset(task.task_label for task in tasks))
         choices |= dict.fromkeys((job.uid for job in group), choice)
     return choices
@@ -44,7 +44,7 @@ def chosen(reader: Reader, choice: Choice, request: Restart) -> list[Job]:
     job = choice.job
     if not (request.failed_only or request.cause or request.filters or choice.tasks):
         return [job]
-    picked = reader.tasks(job.uid) if job.tasks else [job]
+    picked = reader.tasks_or_itself(job)
     if request.filters:
         uids = {each.uid for each in matching(reader, [job.uid], request.filters)}
         picked = [each for each in picked if each.uid in uids]

@@ -35,7 +35,7 @@ def latest_runs(reader: Reader, job: Job) -> list[Job]:
         return [restarts[-1]]
     if job.tasks and (whole := pipelines.latest_run(reader, job)).uid == restarts[-1].uid:
         return [whole]
-    latest = {part.task_label: part for part in each_task(_parts(reader, job))}
+    latest = {part.task_label: part for part in each_task(reader.tasks_or_itself(job))}
     for restart in restarts:
         latest |= {part.task_label: part for part in _with_labels(reader, restart, latest)}
     groups: dict[int, list[Job]] = defaultdict(list)
@@ -54,13 +54,9 @@ def _restarts_of(reader: Reader, uid: int) -> list[Job]:
     return pipelines.restarts(reader, job) if job else []
 
 
-def _parts(reader: Reader, job: Job) -> list[Job]:
-    return reader.tasks(job.uid) if job.tasks else [job]
-
-
 def _with_labels(reader: Reader, job: Job, labels: Collection[str | None]) -> Iterator[Job]:
     """A task in a range keeps that row's uid."""
-    for part in _parts(reader, job):
+    for part in reader.tasks_or_itself(job):
         if part.task_count:
             by_label = labels_of(part)
             found = (

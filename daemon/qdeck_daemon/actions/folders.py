@@ -155,7 +155,7 @@ def _own_live_jobs(link: ClusterLink) -> list[Job]:
 
 
 def _is_leaving(link: ClusterLink, job: Job, leaving: Collection[int]) -> bool:
-    parts = link.reader.tasks(job.uid) if job.tasks else [job]
+    parts = link.reader.tasks_or_itself(job)
     return job.uid in leaving or all(part.left_at or part.uid in leaving for part in parts)
 
 

@@ -352,7 +352,7 @@ async def _stop(worker: Worker, jobs: Sequence[Job], report: Report) -> None:
                 raise Refused(f"{job.ref} could not be stopped, so it was not restarted: {results[job.uid].message}")
 
     def has_left(each: Job) -> bool:
-        return all(part.left_at for part in (reader.tasks(each.uid) if each.tasks else [each]))
+        return all(part.left_at for part in reader.tasks_or_itself(each))
 
     staying = [job for job in reader.jobs_by_uid([job.uid for job in jobs]) if not has_left(job)]
     seen = await read_back(worker, staying, has_left, _PAUSES_FOR_AN_END)

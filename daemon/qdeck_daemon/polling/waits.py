@@ -54,7 +54,7 @@ class Waits:
             return await send(others) if others else {}
 
     async def _note_hold(self, wait: Wait, jobs: Sequence[Job], is_held: bool) -> None:
-        named = IdSet(row.id for job in jobs for row in (self._reader.tasks(job.uid) if job.tasks else [job]))
+        named = IdSet(row.id for job in jobs for row in self._reader.tasks_or_itself(job))
         holds = {job_id: held for job_id, held in wait.holds.items() if not named.covers(job_id)}
         await self.save(replace(wait, holds=holds | {job.id: is_held for job in jobs}))
 

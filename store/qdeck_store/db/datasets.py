@@ -40,9 +40,7 @@ from qdeck_store.text.units import parse_size
 _FINAL = "state IN ('failed', 'cancelled', 'ended', 'succeeded')"
 _LIVE_FIRST = f"uid - ({_FINAL}) * 1000000000000"
 
-# As in the trigger that writes `history_words`, which has the words of the archived jobs in each block of uids.
-_UIDS_IN_A_BLOCK = 128
-# Past this many blocks, it is quicker to walk history in order than to read the blocks and sort.
+# Past this many blocks of `history_words`, it is quicker to walk history in order than to read the blocks and sort.
 _MOST_BLOCKS_READ = 200
 
 
@@ -140,7 +138,7 @@ def _in_blocks(blocks: list[int], *, with_arrays: bool) -> Condition:
     others = f"SELECT uid FROM jobs WHERE {rows.ON_BOARD} AND state IN {rows.sql_states(FINAL)}"
     if with_arrays:
         others += " UNION ALL SELECT DISTINCT parent_uid FROM jobs WHERE parent_uid IS NOT NULL"
-    size = _UIDS_IN_A_BLOCK
+    size = rows.UIDS_IN_A_BLOCK
     if len(blocks) > _MOST_BLOCKS_READ:
         sql = f"(uid / {size} {rows.IN_LIST} OR +uid IN ({others}))"
     else:

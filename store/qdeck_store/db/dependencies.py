@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 
 from qdeck_store.db.reader import Reader
-from qdeck_store.db.rows import IN_LIST
+from qdeck_store.db.rows import IN_LIST, TASK_LABEL
 from qdeck_store.records import Job
 
 # Spelt exactly as in the index.
@@ -55,12 +55,11 @@ def rows_under(reader: Reader, job: Job) -> list[Job]:
 
 
 def earlier_attempts_of_task(reader: Reader, task: Job) -> list[Job]:
-    same_task = "coalesce(CAST(task_number AS TEXT), task_id) = ?"
-    clause = f"head_uid = ? AND replaced_by NOT NULL AND {same_task}"
+    clause = f"head_uid = ? AND replaced_by NOT NULL AND {TASK_LABEL} = ?"
     return list(reader.select_jobs(clause, (task.parent_uid, task.task_label)))
 
 
 def task_like(reader: Reader, array: Job, task: Job) -> Job | None:
     """The array's task with the same number."""
-    clause = "parent_uid = ? AND coalesce(CAST(task_number AS TEXT), task_id) = ? LIMIT 1"
+    clause = f"parent_uid = ? AND {TASK_LABEL} = ? LIMIT 1"
     return next(iter(list(reader.select_jobs(clause, (array.uid, task.task_label)))), None)

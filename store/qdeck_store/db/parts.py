@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 
 from qdeck_store.db import rows
 from qdeck_store.db.reader import Reader
-from qdeck_store.records import MANAGER, Job
+from qdeck_store.db.task_facts import manager_of
+from qdeck_store.records import Job
 from qdeck_store.states import LIVE, State
 
 _LIVE = f"state IN {rows.sql_states(LIVE)}"
@@ -96,8 +97,7 @@ def tasks_with_ids(reader: Reader, cluster: str, ids: Collection[str], since_uid
 
 
 def has_manager(reader: Reader, array_uid: int) -> bool:
-    query = "SELECT 1 FROM jobs WHERE parent_uid = ? AND task_id = ?"
-    return bool(reader.db.execute(query, (array_uid, MANAGER)).fetchall())
+    return manager_of(reader, array_uid) is not None
 
 
 def parts_elsewhere(reader: Reader, job: Job) -> list[Job]:

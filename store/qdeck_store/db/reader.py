@@ -253,6 +253,10 @@ class Reader:
     def tasks(self, parent_uid: int) -> list[Job]:
         return list(self.select_jobs(f"{_TASKS} ORDER BY {rows.TASK_NUMBER}, uid", (parent_uid,)))
 
+    def tasks_or_itself(self, job: Job) -> list[Job]:
+        """An array's tasks, or else just the job."""
+        return self.tasks(job.uid) if job.tasks else [job]
+
     def failed_tasks(self, parent_uid: int) -> Iterator[Job]:
         return self.select_jobs(f"{_TASKS} AND state = 'failed'", (parent_uid,))
 

@@ -20,6 +20,8 @@ SCRATCH_COLUMNS = ", ".join(Scratch._fields)
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 # A task's place in its array.
 TASK_NUMBER = "coalesce(task_number, CAST(task_id AS INTEGER), 0)"
+# As `Job.task_label`.
+TASK_LABEL = "coalesce(CAST(task_number AS TEXT), task_id)"
 # How many tasks a group of rows stands for.
 TASK_TOTAL = "sum(coalesce(task_count, 1))"
 
@@ -34,6 +36,9 @@ ON_BOARD = "archived = 0 AND parent_uid IS NULL"
 ARCHIVED = "archived = 1"
 END_TIME = "coalesce(ended_at, left_at)"
 HISTORY_TIME = "coalesce(ended_at, left_at, 0)"
+# As in the trigger that writes `history_words`, which has the words of the archived jobs in each block of uids.
+UIDS_IN_A_BLOCK = 128
+
 # What to add to this machine's time, to compare it with the times in a job's row.
 # SQLite asks the first question only once, which spares a look-up for each row where all clocks agree.
 CLOCK_OFFSET = (

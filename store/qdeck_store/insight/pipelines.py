@@ -17,8 +17,7 @@ _TIME_SLACK = 2
 
 def as_listed(reader: Reader, job: Job) -> Job:
     """The row that shows it: its latest attempt, or the first array of its sweep."""
-    while job.replaced_by and (later := reader.job(job.replaced_by)):
-        job = later
+    job = reader.latest_attempt(job)
     return (job.head_uid and not job.parent_id and reader.job(job.head_uid)) or job
 
 

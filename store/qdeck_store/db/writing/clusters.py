@@ -180,7 +180,7 @@ async def rename_cluster(db: Transaction, old: str, new: str, folder: str) -> No
         await db.run(f"UPDATE OR REPLACE {table} SET cluster = ? WHERE cluster = ?", new, old)
     await db.run(
         "UPDATE history_words SET words = words || ?1 || ' '"
-        f" WHERE block IN (SELECT uid / 128 FROM jobs WHERE {rows.ARCHIVED} AND cluster = ?1)",
+        f" WHERE block IN (SELECT uid / {rows.UIDS_IN_A_BLOCK} FROM jobs WHERE {rows.ARCHIVED} AND cluster = ?1)",
         new,
     )
     for (key,) in await db.run("SELECT key FROM meta"):

@@ -18,7 +18,7 @@ _IS_DUE = "json_extract(record, '$.is_due')"
 _UNALERTED = "untold_warnings:"
 _BACKLOG = 2000
 _TASKS = rows.tasks_of("?1")
-_TASK_LABEL = "coalesce(CAST(task_number AS TEXT), task_id, jobs.id)"
+_TASK_LABEL = f"coalesce({rows.TASK_LABEL}, jobs.id)"
 
 
 async def due_uids(db: Transaction, cluster: str) -> list[int]:

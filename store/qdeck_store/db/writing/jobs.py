@@ -199,7 +199,8 @@ async def prune(db: Transaction, now: float, keep: float) -> bool:
     await keep_folders(db, [uid for (uid,) in old])
     await _delete(db, [uid for (uid,) in old])
     if old:
-        in_block = "SELECT 1 FROM jobs WHERE uid BETWEEN block * 128 AND block * 128 + 127"
+        size = rows.UIDS_IN_A_BLOCK
+        in_block = f"SELECT 1 FROM jobs WHERE uid BETWEEN block * {size} AND block * {size} + {size - 1}"
         await db.run(f"DELETE FROM history_words WHERE NOT EXISTS ({in_block})")
     await db.run("DELETE FROM submissions WHERE job_uid IS NULL AND created_at < ?", now - max(keep, 86400))
     return len(old) == _PRUNE_BATCH

@@ -35,7 +35,7 @@ async def unplaced_tasks(db: Transaction, array_uid: int, *, is_part: bool) -> l
 
 
 async def shown_tasks(db: Transaction, head_uid: int, labels: Collection[str]) -> dict[str, Job]:
-    clause = f"parent_uid = ? AND coalesce(CAST(task_number AS TEXT), task_id) {IN_LIST}"
+    clause = f"parent_uid = ? AND {rows.TASK_LABEL} {IN_LIST}"
     return {task.task_label or "": task for task in await select(db, clause, head_uid, list(labels))}
 
 
