@@ -23,6 +23,7 @@ from qdeck_store.config import editing as config_editing
 from qdeck_store.config.loading import ClusterConfig, Config, load_config
 from qdeck_store.config.schedulers import FALLBACK, NEEDS_URL
 from qdeck_store.db.clusters import spare_name
+from qdeck_store.db.manifests import old_job
 from qdeck_store.db.reader import Reader
 from qdeck_store.db.writing import clusters
 from qdeck_store.db.writing.writer import Writer
@@ -87,6 +88,10 @@ class Fleet:
         if (job := self.reader.job(uid)) is None:
             raise UsageError("That job is no longer in the store.")
         return self.worker(job.cluster), job
+
+    def job_even_if_old(self, uid: int) -> Job:
+        """For reaching a job's folder, which outlasts the history."""
+        return old_job(self.reader, uid) or self.job(uid)[1]
 
     async def after_each_change(self, what: str, step: Callable[[], None]) -> None:
         """Runs until it is cancelled. It asks for no quicker polls, and a step that fails is only logged."""

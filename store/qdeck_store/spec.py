@@ -267,6 +267,10 @@ class JobSpec:
             keys.discard("args")
         return keys - _NEED_NO_BACKEND
 
+    def keys_beyond(self, honoured: Iterable[str]) -> list[str]:
+        """The keys in use that a backend with these `submit_keys` can't honour. All of them run a `command`."""
+        return sorted(self.keys_in_use() - {*honoured, "command"})
+
     def without_secrets(self) -> "JobSpec":
         return replace(self, secrets={}, environment=None)
 

@@ -9,7 +9,7 @@ from qdeck_backends.interface import Deletes, HasFolders
 from qdeck_backends.transfer.storage import NoFolder
 from qdeck_backends.transport.base import Report
 from qdeck_daemon.actions.control import DONE
-from qdeck_daemon.actions.fetch import still_counts, unfetched_files
+from qdeck_daemon.actions.fetch import key_of, still_counts, unfetched_files
 from qdeck_daemon.actions.folders import lock_of
 from qdeck_daemon.failures import to_the_end
 from qdeck_daemon.fleet import Fleet
@@ -107,6 +107,6 @@ async def _folder_fate(link: ClusterLink, backend: Deletes, job: Job, leaving: C
 
 def _never_fetched(link: ClusterLink, job: Job, sizes: dict[str, int]) -> list[str]:
     """Of the files of a job that has no folder."""
-    copies = copies_in(link.reader, link.name, job.tag or f"job {job.uid}")
+    copies = copies_in(link.reader, link.name, key_of(job))
     saved = {(name, copy.size) for name in sizes for copy in copies.get(name, ()) if still_counts(copy)}
     return sorted(name for name, size in sizes.items() if (name, size) not in saved)

@@ -14,7 +14,7 @@ from qdeck_daemon.actions.snapshots import frozen_files
 from qdeck_daemon.fleet import Fleet
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_store.answers import FileChange
-from qdeck_store.db.manifests import copies_in, manifest_of, old_job
+from qdeck_store.db.manifests import copies_in, manifest_of
 from qdeck_store.errors import Refused
 from qdeck_store.manifests import Manifest, Version
 from qdeck_store.profile import Ability
@@ -47,7 +47,7 @@ async def diff(fleet: Fleet, uid: int, other_uid: int | None) -> list[FileChange
 
 
 def _sent_to(fleet: Fleet, uid: int) -> tuple[ClusterLink, Job, Manifest]:
-    job = old_job(fleet.reader, uid) or fleet.job(uid)[1]
+    job = fleet.job_even_if_old(uid)
     manifest = manifest_of(fleet.reader, job.tag)
     if not (manifest and manifest.files):
         raise Refused(f"qdeck sent {job.ref} no files, so it doesn't know which code that job ran.")

@@ -76,8 +76,8 @@ async def _trial(worker: Worker, name: str, spec: JobSpec, report: Report) -> Ch
     link = worker.link
     if link.config.read_only:
         return Check(name, True, f"Not run: {link.name} is read-only in the config.")
-    if missing := spec.keys_in_use() - set(link.profile.submit_keys) - {"command"}:
-        return Check(name, True, f"Not run: {link.profile.title} has no {', '.join(sorted(missing))}.")
+    if missing := spec.keys_beyond(link.profile.submit_keys):
+        return Check(name, True, f"Not run: {link.profile.title} has no {', '.join(missing)}.")
     if link.config.scheduler not in NEEDS_URL:
         spec = replace(spec, workdir=f"{link.config.job_root}/doctor")
     try:

@@ -75,6 +75,12 @@ async def folder_of(link: ClusterLink, job: Job) -> str | None:
     return snapshot.folder if folder and snapshot and Path(folder).is_relative_to(snapshot.folder) else folder
 
 
+async def require_folder(link: ClusterLink, job: Job) -> str:
+    if not (folder := await folder_of(link, job)):
+        raise Refused(f"{job.ref} has no folder that qdeck can open; `qdeck fetch` may still bring its files.")
+    return folder
+
+
 async def unfetched_files(link: ClusterLink, folder: str) -> list[str]:
     """Those that were neither uploaded nor fetched as they are now, and are worth having. Raises NoFolder."""
     assert isinstance(link.backend, HasFolders)

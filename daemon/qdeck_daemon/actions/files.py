@@ -18,7 +18,7 @@ from qdeck_backends.transfer.shell_storage import ShellStorage
 from qdeck_backends.transfer.storage import NoFolder, NoSuchFile, Storage, inside
 from qdeck_backends.transport.base import Report
 from qdeck_daemon.actions import folders
-from qdeck_daemon.actions.fetch import folder_of, key_of
+from qdeck_daemon.actions.fetch import key_of, require_folder
 from qdeck_daemon.actions.planning import new_tag
 from qdeck_daemon.actions.uploads import drop_unfit_names, read_uploads
 from qdeck_daemon.failures import to_the_end
@@ -26,7 +26,7 @@ from qdeck_daemon.fleet import Fleet, Worker
 from qdeck_daemon.rpc.messages import RemotePath
 from qdeck_store.answers import Fetched, FetchRequest, FolderListing, LogChunk
 from qdeck_store.config.schedulers import NEEDS_URL
-from qdeck_store.db.manifests import copies_around, old_job
+from qdeck_store.db.manifests import copies_around
 from qdeck_store.db.writing.manifests import forget_copies
 from qdeck_store.db.writing.snapshots import note_removed
 from qdeck_store.errors import Refused, UsageError
@@ -55,9 +55,8 @@ async def locate(fleet: Fleet, place: RemotePath) -> Located:
     link = worker.link
     backend: HasFolders = await link.require(Ability.FETCH, HasFolders)
     if place.uid is not None:
-        job = old_job(fleet.reader, place.uid) or fleet.job(place.uid)[1]
-        if not (folder := await folder_of(link, job)):
-            raise Refused(f"{job.ref} has no folder that qdeck can open; `qdeck fetch` may still bring its files.")
+        job = fleet.job_even_if_old(place.uid)
+        folder = await require_folder(link, job)
         name = inside(place.path or ".")
     elif link.profile.has_only_own_storage:
         whole = posixpath.normpath("/" + place.path.removeprefix("~")).lstrip("/")

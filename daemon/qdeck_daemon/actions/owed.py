@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from qdeck_daemon.actions import planning, splitting
-from qdeck_daemon.actions.parts import in_same_folder, lock_of_parts, with_only
+from qdeck_daemon.actions.parts import in_same_folder, lock_of_parts, unset_for_another_run, with_only
 from qdeck_daemon.actions.retrying import next_attempt
 from qdeck_daemon.actions.submit import Predecessor, launch
 from qdeck_daemon.actions.uploads import Uploads
@@ -117,7 +117,7 @@ class OwedSubmits:
         spec = in_same_folder(link, with_only(spec, owed), first)
         if first.cause:
             spec = replace(await next_attempt(worker, spec, owed), after=())
-        unset = tuple(dict.fromkeys([*spec.unset, "hold", "after", "overwrite", "fresh"]))
+        unset = unset_for_another_run(spec)
         spec = replace(
             spec, hold=False, overwrite=False, fresh=spec.fresh and not first.cause, id_file=None, unset=unset
         )

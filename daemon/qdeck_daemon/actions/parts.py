@@ -98,6 +98,11 @@ def with_only(spec: JobSpec, tasks: Sequence[Job], array: str | None = None) -> 
     )
 
 
+def unset_for_another_run(spec: JobSpec) -> tuple[str, ...]:
+    """A hold, a wait, and leave to overwrite or to start afresh are for one run, so no default may bring them back."""
+    return tuple(dict.fromkeys([*spec.unset, "hold", "after", "overwrite", "fresh"]))
+
+
 def in_same_folder(link: ClusterLink, spec: JobSpec, job: Job) -> JobSpec:
     """That folder holds its checkpoints, and the other tasks' results."""
     manifest = manifest_of(link.reader, job.tag)

@@ -92,7 +92,7 @@ async def plan(link: ClusterLink, spec: JobSpec, tag: str) -> Prepared:
     recorded = await following.with_earlier_jobs(link, spec)
     spec = await job_setup.as_sent(link, await following.in_named_folder(link, recorded))
     _check_id_file(spec)
-    if unknown := sorted(spec.keys_in_use() - set(profile.submit_keys) - {"command"}):
+    if unknown := spec.keys_beyond(profile.submit_keys):
         raise UsageError(
             f"{link.name} ({profile.title}) can't honour {', '.join(unknown)}. Leave that out for this cluster."
         )

@@ -16,7 +16,7 @@ from qdeck_daemon.actions import choosing, dependencies, planning, rerun
 from qdeck_daemon.actions.choosing import Choice
 from qdeck_daemon.actions.control import DONE, NOT_KNOWN, act
 from qdeck_daemon.actions.folders import FolderInUse, lock_of
-from qdeck_daemon.actions.parts import in_same_folder, require_answered, with_only
+from qdeck_daemon.actions.parts import in_same_folder, require_answered, unset_for_another_run, with_only
 from qdeck_daemon.actions.read_back import PAUSES, as_it_is_now, read_back, require_same
 from qdeck_daemon.actions.recall import recall_to_restart
 from qdeck_daemon.actions.resize import resized
@@ -318,8 +318,7 @@ def _again(worker: Worker, spec: JobSpec, job: Job, parts: Sequence[Job], reques
     # A job that started had all that it needed, even from jobs that have since left the history.
     after = tuple(dependencies.predecessors(worker.link.reader, job)) if job.started_at else spec.after
     spec = replace(spec, hold=stays_held, after=after, restart_of=dependencies.whole_uid(job))
-    # Leave to overwrite or to start afresh is given for one run only.
-    unset = tuple(dict.fromkeys([*spec.unset, "hold", "after", "overwrite", "fresh"]))
+    unset = unset_for_another_run(spec)
     return resized(replace(spec, overwrite=request.overwrite, fresh=request.fresh, unset=unset), request.change)
 
 

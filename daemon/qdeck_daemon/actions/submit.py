@@ -23,7 +23,7 @@ from qdeck_daemon.failures import to_the_end
 from qdeck_daemon.fleet import Worker
 from qdeck_store.answers import ActionResult
 from qdeck_store.db.manifests import copies_in
-from qdeck_store.db.writing.manifests import add_copies, save_manifest
+from qdeck_store.db.writing.manifests import save_manifest
 from qdeck_store.db.writing.sessions import save_server
 from qdeck_store.db.writing.snapshots import save_results, save_snapshot
 from qdeck_store.errors import OutcomeUnknown, QdeckError, Refused
@@ -219,8 +219,7 @@ class _Launch:
             with suppress(QdeckError):
                 now = await self._storage.now()
         if self._upload:
-            async with self._link.writer.transaction() as db:
-                await add_copies(db, self._link.name, self._folder, self._upload.copies_made(now))
+            await folders.remember_copies(self._link, self._folder, self._upload.copies_made(now))
         return now
 
     def _is_new_folder(self) -> bool:

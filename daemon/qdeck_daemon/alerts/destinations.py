@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from urllib.parse import urlsplit
 from qdeck_store.config.alert_rules import AlertRule
 from qdeck_store.db.alerts import Alert
 from qdeck_store.errors import QdeckError
+from qdeck_store.text.times import iso
 
 _TIMEOUT = 60
 
@@ -44,7 +44,7 @@ def destinations_of(rules: Iterable[AlertRule]) -> dict[str, Destination]:
 
 
 def payload(alert: Alert) -> dict[str, Any]:
-    return alert._asdict() | {"at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(alert.at))}
+    return alert._asdict() | {"at": iso(alert.at)}
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def refusal(cluster: Cluster, pool: Pool, spec: JobSpec) -> str | None:
     profile = cluster.profile
     if not profile.can(Ability.SUBMIT):
         return "The cluster is read-only."
-    if missing := sorted(spec.keys_in_use() - set(profile.submit_keys) - {"command"}):
+    if missing := spec.keys_beyond(profile.submit_keys):
         return f"{profile.title} can't honour {', '.join(missing)}."
     if spec.pe and spec.pe not in pool.parallel_environments:
         return f"It has no parallel environment {spec.pe}."

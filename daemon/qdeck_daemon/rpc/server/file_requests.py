@@ -7,7 +7,6 @@ from qdeck_daemon.rpc import messages
 from qdeck_daemon.rpc.server.caller import Caller
 from qdeck_daemon.rpc.server.services import Handlers, Services
 from qdeck_store.answers import Clutter, Fetched, FileChange, FolderListing, LogChunk
-from qdeck_store.db.manifests import old_job
 from qdeck_store.db.snapshots import results_of
 from qdeck_store.manifests import Results
 
@@ -17,7 +16,7 @@ handles = Handlers()
 @handles(messages.Fetch)
 async def fetch(services: Services, caller: Caller, request: messages.Fetch) -> Fetched:
     fleet, wanted = services.fleet, request.wanted
-    job = old_job(fleet.reader, request.uid) or fleet.job(request.uid)[1]
+    job = fleet.job_even_if_old(request.uid)
     link = fleet.worker(job.cluster).link
     fetched = await fetching.fetch(link, job, wanted, caller.report)
     due = results_of(fleet.reader, job.tag)
@@ -28,7 +27,7 @@ async def fetch(services: Services, caller: Caller, request: messages.Fetch) -> 
 
 @handles(messages.FindResultsFolder)
 async def find_results_folder(services: Services, caller: Caller, request: messages.FindResultsFolder) -> str:
-    job = old_job(services.fleet.reader, request.uid) or services.fleet.job(request.uid)[1]
+    job = services.fleet.job_even_if_old(request.uid)
     return await results.results_folder(services.fleet.worker(job.cluster).link, job)
 
 

@@ -8,14 +8,13 @@ from qdeck_backends.interface import HasFolders
 from qdeck_backends.transfer.local_files import examine
 from qdeck_backends.transfer.patterns import Pattern
 from qdeck_backends.transfer.storage import Storage, inside
-from qdeck_daemon.actions.fetch import folder_of, key_of
+from qdeck_daemon.actions.fetch import key_of, require_folder
 from qdeck_daemon.actions.folders import remember_copies
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.rpc import messages
 from qdeck_daemon.rpc.server.caller import Caller
 from qdeck_daemon.rpc.server.services import Handlers, Services
 from qdeck_store.db.manifests import taken_over_at
-from qdeck_store.errors import Refused
 from qdeck_store.manifests import Copy
 from qdeck_store.profile import Ability
 from qdeck_store.records import Job
@@ -64,6 +63,5 @@ async def copy_task_files(services: Services, caller: Caller, request: messages.
 
 async def _folder(link: ClusterLink, job: Job) -> tuple[str, Storage]:
     backend: HasFolders = await link.require(Ability.FETCH, HasFolders)
-    if not (folder := await folder_of(link, job)):
-        raise Refused(f"{job.ref} has no folder that qdeck can open; `qdeck fetch` may still bring its files.")
+    folder = await require_folder(link, job)
     return folder, await backend.storage(folder)

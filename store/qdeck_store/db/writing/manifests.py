@@ -19,8 +19,6 @@ async def save_manifest(db: Transaction, cluster: str, tag: str, manifest: Manif
 
 
 async def add_copies(db: Transaction, cluster: str, folder: str, made: Mapping[str, Copy]) -> None:
-    if not made:
-        return
     found = await db.run("SELECT files FROM copies WHERE cluster = ? AND folder = ?", cluster, folder)
 
     def merged() -> bytes:
