@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from qdeck_backends.interface import Capacity
 from qdeck_daemon.failures import as_qdeck_error
+from qdeck_daemon.polling.clock import has_passed
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_store.db.writing import clusters, jobs
 from qdeck_store.db.writing.writer import Transaction
@@ -37,14 +38,14 @@ class CapacityWatch:
 
     @property
     def is_old(self) -> bool:
-        return not 0 <= time.time() - self._tried_at < self._link.config.poll
+        return has_passed(self._link.config.poll, self._tried_at)
 
     @property
     def is_due(self) -> bool:
         intervals = min(self._failures or _IDLE_INTERVALS_APART, _IDLE_INTERVALS_APART)
         config = self._link.config
         # It is asked with a poll, so just missing one would add a whole wait.
-        return not 0 <= time.time() - self._tried_at < intervals * config.idle_poll - config.poll / 2
+        return has_passed(intervals * config.idle_poll - config.poll / 2, self._tried_at)
 
     def start(self, jobs_listed: asyncio.Event) -> asyncio.Task[None]:
         """A question that is under way is never joined by another."""

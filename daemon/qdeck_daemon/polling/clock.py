@@ -12,6 +12,11 @@ _POLLS_BETWEEN_READINGS = 20
 _SMALLEST_JUMP = 2
 
 
+def has_passed(seconds: float, moment: float) -> bool:
+    """By the wall clock, which goes on through a sleep but may be set back."""
+    return not 0 <= time.time() - moment < seconds
+
+
 class ClockKeeper:
     def __init__(self, link: ClusterLink) -> None:
         self._link = link
@@ -32,7 +37,7 @@ class ClockKeeper:
     async def read_if_due(self, *, anyway: bool) -> None:
         link = self._link
         self.note_jump()
-        if not anyway and 0 <= time.time() - self._read_at < _POLLS_BETWEEN_READINGS * link.config.poll:
+        if not (anyway or has_passed(_POLLS_BETWEEN_READINGS * link.config.poll, self._read_at)):
             return
         self._read_at, asked_at = time.time(), time.monotonic()
         try:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from qdeck_daemon.failures import as_qdeck_error
 from qdeck_daemon.polling.accounting import Accounting, AccountingRound
 from qdeck_daemon.polling.capacity import CapacityWatch
-from qdeck_daemon.polling.clock import ClockKeeper
+from qdeck_daemon.polling.clock import ClockKeeper, has_passed
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.first_listing import FirstListing
 from qdeck_daemon.polling.job_records import RecordReader
@@ -200,7 +200,7 @@ class Poller:
         if link.must_wait_for_login:
             return False
         gap = max(link.config.poll, self._backoff()) if self._failures else link.config.poll
-        return not 0 <= time.time() - self._tried_at < gap and link.meter.has_room(Budget.of(link.config, watched=True))
+        return has_passed(gap, self._tried_at) and link.meter.has_room(Budget.of(link.config, watched=True))
 
     async def _poll(self, poll: _Poll) -> None:
         link = self._link

@@ -1,6 +1,7 @@
 """The rules for merging a report about a job with what is stored. No I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -361,14 +362,20 @@ def array_from_tasks(array: Job, groups: Mapping[State, TaskGroup], now: float, 
     return derived
 
 
+def by_job(reports: Iterable[Job]) -> dict[str, list[Job]]:
+    """Each plain job alone and each array's tasks together, by the id of the job or the array."""
+    grouped = defaultdict(list)
+    for job in reports:
+        grouped[job.parent_id or job.id].append(job)
+    return grouped
+
+
 def with_array_rows(listed: Sequence[Job], cluster: str, now: float) -> list[Job]:
     """A listing as the store would have it, with uids from 1, for jobs that are shown without being stored."""
-    families: dict[str, list[Job]] = {}
     listed = without_impossible_values(listed)
-    for job in sorted(listed, key=lambda each: (each.submitted_at or each.started_at or 0, len(each.id), each.id)):
-        families.setdefault(job.parent_id or job.id, []).append(job._replace(cluster=cluster))
+    in_order = sorted(listed, key=lambda each: (each.submitted_at or each.started_at or 0, len(each.id), each.id))
     rows: list[Job] = []
-    for family in families.values():
+    for family in by_job(job._replace(cluster=cluster) for job in in_order).values():
         uid = len(rows) + 1
         tasks = [
             job._replace(uid=uid + n, parent_uid=uid) for n, job in enumerate((j for j in family if j.parent_id), 1)

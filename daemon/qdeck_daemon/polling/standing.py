@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from qdeck_backends.interface import ReadsLimits
+from qdeck_daemon.polling.clock import has_passed
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_store.db.spending import own_jobs_since, own_live_jobs
 from qdeck_store.db.writing.limits import save_limits
@@ -29,7 +30,7 @@ class StandingWatch:
         self._turn = asyncio.Lock()
 
     def is_younger_than(self, seconds: float) -> bool:
-        return 0 <= time.time() - self._read_at < seconds
+        return not has_passed(seconds, self._read_at)
 
     async def current(self, unless_within: float = 0) -> Standing:
         """Empty for a cluster that has no limits to tell of. Those who ask together share one question."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from qdeck_backends.interface import Plan, Submits, SubmitsInParts
 from qdeck_daemon.failures import as_qdeck_error
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.meter import as_one_request
+from qdeck_daemon.polling.reconcile import by_job
 from qdeck_store.db.writing import jobs
 from qdeck_store.db.writing.jobs import Unanswered
 from qdeck_store.db.writing.shared_home import SharedHome
@@ -65,7 +66,7 @@ class Submissions:
             try:
                 return await self._adopt(sent, made, is_reply=is_reply)
             except StoreError as error:
-                refs = " and ".join(f"{self._link.name}:{job_id}" for job_id in _by_job(made))
+                refs = " and ".join(f"{self._link.name}:{job_id}" for job_id in by_job(made))
                 raise OutcomeUnknown(f"{refs} was submitted, but isn't recorded yet. {error}") from None
         finally:
             self._in_flight.discard(sent.tag)
@@ -145,7 +146,7 @@ class Submissions:
             ]
             if spec and spec.sweep and not spec.pack and not any(job.task_count for job in made):
                 stamped = _with_params(stamped, spec)
-            parts = list(_by_job(stamped).values())
+            parts = list(by_job(stamped).values())
             adopted = [await self._link.tracker.adopt(db, part, is_reply=is_reply) for part in parts]
             await jobs.settle_submission(db, sent.tag, "accepted", adopted[0].uid)
             for job in adopted[1:]:
@@ -169,14 +170,6 @@ class Submissions:
         if self._home:
             await asyncio.to_thread(self._home.withdraw_submit, sent.tag)
         self._searches.pop(sent.tag, None)
-
-
-def _by_job(made: Sequence[Job]) -> dict[str, list[Job]]:
-    """Each plain job alone and each array's tasks together, by the id of the job or the array."""
-    grouped = defaultdict(list)
-    for job in made:
-        grouped[job.parent_id or job.id].append(job)
-    return grouped
 
 
 def _with_params(made: Sequence[Job], spec: JobSpec) -> list[Job]:

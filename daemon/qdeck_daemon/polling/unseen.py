@@ -5,12 +5,13 @@ The store holds how far accounting has been read, so a failure or a restart of t
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from qdeck_backends.interface import CatchesUp
+from qdeck_daemon.polling.clock import has_passed
 from qdeck_daemon.polling.cluster_link import ClusterLink
 from qdeck_daemon.polling.meter import Budget
+from qdeck_daemon.polling.reconcile import by_job
 from qdeck_store.db.writing import clusters
 from qdeck_store.errors import NoAccounting, QdeckError
 from qdeck_store.records import Job
@@ -52,7 +53,7 @@ class UnseenJobs:
         interval = max(config.idle_poll, 4 * config.poll, _COMMANDS_APART * budget.seconds_per_command)
         interval *= 2 if config.users == "all" else 1
         # It is asked after a poll, so just missing one would double the wait.
-        return _has_passed(interval * 2 ** min(self._failures, 3) - config.poll / 2, self._caught_up_at)
+        return has_passed(interval * 2 ** min(self._failures, 3) - config.poll / 2, self._caught_up_at)
 
     async def catch_up(self) -> None:
         """Read what accounting has recorded since the last time."""
@@ -84,7 +85,7 @@ class UnseenJobs:
         """Take the import's next step, if one is due. True if that has caught up as well."""
         link = self._link
         pause = min(link.config.poll * 2 ** min(self._import_failures, 20), _DAY)
-        if not isinstance(link.backend, CatchesUp) or not _has_passed(pause, self._import_failed_at):
+        if not isinstance(link.backend, CatchesUp) or not has_passed(pause, self._import_failed_at):
             return False
         async with link.writer.transaction() as db:
             read = await clusters.accounting_marks(db, link.name)
@@ -145,7 +146,7 @@ class UnseenJobs:
             watched_since = (await clusters.accounting_marks(db, link.name)).watched_since or link.clock.now()
         old: list[list[Job]] = []
         new: list[list[Job]] = []
-        for group in sorted(_by_array(ended), key=_end):
+        for group in sorted(by_job(ended).values(), key=_end):
             # Ends are in whole seconds.
             if _end(group) < int(watched_since):
                 old.append(group)
@@ -156,19 +157,6 @@ class UnseenJobs:
         for batch in _batches(old):
             await link.tracker.record_unseen(asked_at, batch, as_import=True)
         return len(ended)
-
-
-def _has_passed(seconds: float, moment: float) -> bool:
-    """By the wall clock, which goes on through a sleep but may be set back."""
-    return not 0 <= time.time() - moment < seconds
-
-
-def _by_array(ended: Sequence[Job]) -> list[list[Job]]:
-    """Each plain job alone, and each array's rows together."""
-    grouped = defaultdict(list)
-    for job in ended:
-        grouped[job.parent_id or job.id].append(job)
-    return list(grouped.values())
 
 
 def _end(group: Sequence[Job]) -> float:
