@@ -334,10 +334,8 @@ class Restart:
     overwrite: bool = False
 
 
-def given(request: ShellSpec | Resize) -> dict[str, Any]:
+def given(request: Resize) -> dict[str, Any]:
     """The values that were asked for."""
-    if isinstance(request, ShellSpec):
-        return request.request()
     return {key: value for key, value in asdict(request).items() if value is not None}
 
 

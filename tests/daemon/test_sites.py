@@ -12,7 +12,7 @@ from qdeck_store.config.loading import parse_cluster, parse_config
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile.building import build_shell, build_spec
 from qdeck_store.profile import Profile
-from qdeck_store.spec import SHELL_KEYS, JobSpec, given
+from qdeck_store.spec import SHELL_KEYS, JobSpec
 from qdeck_store.text.units import GIB
 
 PAGE = (Path(__file__).parents[2] / "docs/guides/sites.md").read_text()
@@ -74,7 +74,7 @@ def request(spec):
 )
 def test_a_recipe_gives_jobs_and_shells_the_same_request(recipe, keys, expected):
     assert request(with_defaults(backend(RECIPES[recipe]), job(**keys))) == expected
-    assert given(shell_with_defaults(backend(RECIPES[recipe]), build_shell(keys))) == expected
+    assert shell_with_defaults(backend(RECIPES[recipe]), build_shell(keys)).request() == expected
 
 
 @pytest.mark.parametrize(
@@ -101,9 +101,9 @@ def test_a_scripts_directives_outrank_the_defaults():
 def test_a_probe_has_what_the_site_demands_and_no_more():
     strict = backend(RECIPES["strict"])
     expected = {"queue": "gpu", "account": "lab-gpu", "requirements": "gpu", "time": 300, "memory": 1}
-    assert given(probe_request(strict, "gpu", memory=1)) == expected
+    assert probe_request(strict, "gpu", memory=1).request() == expected
     assert probe_request(strict, "whole", memory=1).memory is None
-    assert given(probe_request(site(slots=8, gpus=1, time="1d"))) == {"time": 300}
+    assert probe_request(site(slots=8, gpus=1, time="1d")).request() == {"time": 300}
 
 
 def test_a_default_for_another_kind_of_job_is_passed_over():

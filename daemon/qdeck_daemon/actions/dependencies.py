@@ -9,8 +9,6 @@ from qdeck_store.db.waits import wait_of
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.insight import pipelines
 from qdeck_store.insight.pipelines import all_predecessors, is_other_task
-from qdeck_store.insight.pipelines import downstream as downstream
-from qdeck_store.insight.pipelines import in_order as in_order
 from qdeck_store.ranges import each_task, labels_of, numbers_of, piece
 from qdeck_store.records import Job
 from qdeck_store.states import WAITING, State

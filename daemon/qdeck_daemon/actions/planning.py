@@ -106,7 +106,7 @@ async def plan(link: ClusterLink, spec: JobSpec, tag: str) -> Prepared:
     checked = servers.as_sent(start.spec, tag)
     planned = await backend.plan(checked, tag)
     project_folder = None
-    if _starts_elsewhere(link, spec, planned):
+    if _starts_elsewhere(spec, planned):
         project_folder = planned.folder
         inner = posixpath.join(project_folder or "", spec.subfolder)
         planned = await backend.plan(replace(checked, workdir=inner), tag)
@@ -115,7 +115,7 @@ async def plan(link: ClusterLink, spec: JobSpec, tag: str) -> Prepared:
     return Prepared(backend, planned, recorded, notes=notes, project_folder=project_folder, wait=start.wait)
 
 
-def _starts_elsewhere(link: ClusterLink, spec: JobSpec, planned: Plan) -> bool:
+def _starts_elsewhere(spec: JobSpec, planned: Plan) -> bool:
     """qdeck's own script enters the subfolder by itself. For a native one, the scheduler has to."""
     if spec.sweep and spec.sweep.names:
         return False

@@ -62,7 +62,7 @@ async def restart_all(
     followers = {each.uid: each for job in candidates.values() for each in dependencies.waiting_for(reader, job)}
     results: dict[int, ActionResult] = {}
     not_restarted: list[Job] = []
-    for job in dependencies.in_order(reader, list((followers | candidates).values())):
+    for job in pipelines.in_order(reader, list((followers | candidates).values())):
         if job.uid not in named and not dependencies.has_new_predecessor(reader, job):
             continue
         report(Progress(job.ref, len(results.keys() & named), len(named)))

@@ -22,10 +22,10 @@ class Alert(NamedTuple):
         return cls._make(row)._replace(refs=tuple(json.loads(row[4])))
 
 
-def recent_alerts(reader: Reader, after_id: int = 0, limit: int = 50) -> list[Alert]:
+def recent_alerts(reader: Reader, limit: int = 50) -> list[Alert]:
     """The newest alerts, oldest first."""
-    query = f"SELECT {ALERT_COLUMNS} FROM alerts WHERE id > ? ORDER BY id DESC LIMIT ?"
-    return list(map(Alert.from_row, reversed(reader.db.execute(query, (after_id, limit)).fetchall())))
+    query = f"SELECT {ALERT_COLUMNS} FROM alerts ORDER BY id DESC LIMIT ?"
+    return list(map(Alert.from_row, reversed(reader.db.execute(query, (limit,)).fetchall())))
 
 
 def delivery_errors(reader: Reader) -> dict[int, str]:

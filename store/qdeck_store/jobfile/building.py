@@ -373,14 +373,14 @@ def build_spec(written: Mapping[str, Any], origin: Path, environ: Mapping[str, s
     return with_secrets(with_sweep(settle_shape(spec)), environ)
 
 
-def build_shell(written: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> ShellSpec:
+def build_shell(written: Mapping[str, Any]) -> ShellSpec:
     """Check a new shell's keys."""
     values = parse_values(SHELL_FIELDS, written)
     _split_gpus(values)
     _tidy_unset(values)
     if values.get("slots") == 0:
         raise UsageError("slots: must be at least 1.")
-    return ShellSpec(**values, environment=dict(environ))
+    return ShellSpec(**values, environment=dict(os.environ))
 
 
 def read_keys(written: Mapping[str, Any]) -> dict[str, Any]:
