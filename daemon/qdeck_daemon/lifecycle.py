@@ -84,7 +84,7 @@ async def _serve(
         listener = Listener(services, paths.socket)
         await listener.listen()
         alerting = asyncio.create_task(Alerter(fleet, services.tunnels, services.probes).run())
-        stack.callback(asyncio.create_task(services.courier.run()).cancel)
+        stack.callback(asyncio.create_task(services.results.run()).cancel)
         stack.callback(asyncio.create_task(services.owed.run()).cancel)
         stack.callback(asyncio.create_task(_collect_garbage()).cancel)
         ready()

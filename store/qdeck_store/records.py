@@ -1,7 +1,7 @@
 """What backends report and readers get back.
 
 Times are seconds since the epoch, sizes bytes and durations seconds. What isn't known is None, never zero.
-Text is as the cluster gave it: pass it through `text.printable` before showing it.
+Text is as the cluster gave it: pass it through `text.safe.printable` before showing it.
 """
 
 import re

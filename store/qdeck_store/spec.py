@@ -95,7 +95,7 @@ class VenvRecipe:
 
 @dataclass(frozen=True, slots=True)
 class JobSpec:
-    """What to run. Exactly one of `command`, `script` and `native` is set; `jobfile.build_spec` checks the rest.
+    """What to run. Exactly one of `command`, `script` and `native` is set; `build_spec` checks the rest.
 
     Text may hold lone surrogates for bytes that aren't UTF-8: encode it with `surrogateescape`.
     """

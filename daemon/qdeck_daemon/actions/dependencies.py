@@ -67,11 +67,13 @@ def _with_labels(reader: Reader, job: Job, labels: Collection[str | None]) -> It
 
 def named_in(reader: Reader, cluster: str, refs: Sequence[str]) -> list[Job]:
     found = {ref: find(reader, cluster, ref) for ref in refs}
-    for ref in (ref for ref, job in found.items() if job is None):
-        raise UsageError(f"after: no job {ref} is known; `qdeck refresh` finds new ones.")
-    for job in (job for job in found.values() if job and job.task_count):
-        raise UsageError(f"after: {job.ref} is several tasks; name each of them, or all of {job.parent_ref}.")
-    return [job for job in found.values() if job]
+    if unknown := [ref for ref, job in found.items() if job is None]:
+        raise UsageError(f"after: no job {unknown[0]} is known; `qdeck refresh` finds new ones.")
+    named = [job for job in found.values() if job]
+    for job in named:
+        if job.task_count:
+            raise UsageError(f"after: {job.ref} is several tasks; name each of them, or all of {job.parent_ref}.")
+    return named
 
 
 def unfinished(reader: Reader, cluster: str, named: Sequence[Job]) -> list[Job]:

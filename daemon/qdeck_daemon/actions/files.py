@@ -148,8 +148,9 @@ async def remove(places: Sequence[Located]) -> None:
     worker, paths = places[0].worker, [place.path for place in places]
     link, on_host = worker.link, [path for path in paths if folders.is_on_host(path)]
     link.check_writable()
-    for path in [*(path for path in paths if not path), *await folders.holding_home(link, on_host)]:
-        raise Refused(f"{printable(path or '/')} holds all your files, so qdeck won't remove it.")
+    # An empty path is the top of a service's own storage.
+    if too_wide := [*(path for path in paths if not path), *await folders.holding_home(link, on_host)]:
+        raise Refused(f"{printable(too_wide[0] or '/')} holds all your files, so qdeck won't remove it.")
     await folders.refuse_if_under_a_job(worker, paths)
     if on_host:
         await browsing.remove(link.transport, on_host)

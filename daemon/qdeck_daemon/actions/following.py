@@ -46,8 +46,9 @@ def start_of(link: ClusterLink, spec: JobSpec, tag: str) -> Start:
         because = f"{odd.ref} may go on under other ids"
     else:
         return Start(replace(spec, after=tuple(job.id for job in awaited)))
-    for job in (job for job in awaited if (row := reader.job(job.uid)) is None or row.id != job.id):
-        raise Refused(f"after: {job.ref} is now the task's latest run; name that one.")
+    for job in awaited:
+        if (row := reader.job(job.uid)) is None or row.id != job.id:
+            raise Refused(f"after: {job.ref} is now the task's latest run; name that one.")
     if not link.can_hold_submits:
         raise Refused(f"after: {because}, and {link.profile.title} can't hold this job until then.")
     is_held = spec.hold or directed_by(link.backend, spec).get("hold", "false").strip().lower() not in ("false", "no")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -83,7 +84,9 @@ class OwedSubmits:
                     alike = [job for job in owed if (job.part_uid, job.cause) == (owed[0].part_uid, owed[0].cause)]
                     if not await self._send_some(worker, head, alike):
                         queued = sum(count_queued(reader, head).values())
-                        self._pauses[head.uid] = _Pause(time.time() + _PAUSE_FOR_ROOM, (queued + 1) // 2 + bool(queued))
+                        # It is tried sooner once the queued tasks are down to half.
+                        fewer_than = math.ceil(queued / 2) + 1 if queued else 0
+                        self._pauses[head.uid] = _Pause(time.time() + _PAUSE_FOR_ROOM, fewer_than)
         except Exception as error:
             log.info("%s: its next submit will be tried again: %s", head.ref, as_qdeck_error(error, worker.link.writer))
             self._pauses[head.uid] = _Pause(time.time() + _PAUSE_AFTER_FAILURE)

@@ -30,7 +30,7 @@ MOST_BROUGHT = 500 * MIB
 _PAUSE_AFTER_FAILURE = 10
 
 
-class Courier:
+class ResultsFetcher:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._under_way: dict[int, asyncio.Task[Results]] = {}

@@ -38,6 +38,7 @@ class ShellJob:
             try:
                 job = await self._backend.find_shell(self._spec)
             except QdeckError:
+                # A failed look is no miss, and starts the count again.
                 job, misses = None, -1
             if job is None or job.state.is_final:
                 misses += 1

@@ -515,8 +515,8 @@ def _env_value(name: str, value: object) -> str:
 
 
 def _refuse_misplaced(table: Mapping[str, Any], others: tuple[Field, ...], place: str) -> None:
-    for key in sorted(set(map(normal_key, table)) & {each.name for each in others}):
-        raise UsageError(f"{key} belongs {place}.")
+    if misplaced := set(map(normal_key, table)) & {each.name for each in others}:
+        raise UsageError(f"{min(misplaced)} belongs {place}.")
 
 
 def _staging(table: Mapping[str, Any]) -> Staging:

@@ -193,7 +193,8 @@ async def rename_cluster(services: Services, caller: Caller, request: messages.R
     _list_clusters_in_config(fleet, old)
     displaced = await fleet.rename(old, new)
     if old in services.typed_keys:
-        services.typed_keys ^= {old, new}
+        services.typed_keys.remove(old)
+        services.typed_keys.add(new)
     note = f" The history of the removed cluster {new} is kept under the name {displaced}." if displaced else ""
     return f"Renamed {old} to {new}.{note}"
 

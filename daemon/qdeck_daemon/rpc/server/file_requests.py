@@ -33,7 +33,7 @@ async def find_results_folder(services: Services, caller: Caller, request: messa
 
 @handles(messages.BringResults)
 async def bring_results(services: Services, caller: Caller, request: messages.BringResults) -> Results:
-    return await services.courier.bring(services.fleet.job(request.uid)[1], caller.report)
+    return await services.results.bring(services.fleet.job(request.uid)[1], caller.report)
 
 
 @handles(messages.Diff)

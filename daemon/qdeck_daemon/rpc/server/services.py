@@ -9,7 +9,7 @@ from typing import Any
 from qdeck_daemon import failures
 from qdeck_daemon.actions.inquiries import Inquiries
 from qdeck_daemon.actions.owed import OwedSubmits
-from qdeck_daemon.actions.results import Courier
+from qdeck_daemon.actions.results import ResultsFetcher
 from qdeck_daemon.actions.shells import job_to_reach
 from qdeck_daemon.build import Installation
 from qdeck_daemon.fleet import Fleet
@@ -43,7 +43,7 @@ class Services:
         self.tunnels = Tunnels()
         self.probes = Probes()
         self.forwards = Forwards(self.fleet, self.tunnels, self.sessions)
-        self.courier = Courier(self.fleet)
+        self.results = ResultsFetcher(self.fleet)
         self.owed = OwedSubmits(self.fleet)
 
     async def place(self, cluster: str, uid: int | None) -> tuple[ClusterLink, Job | None]:
