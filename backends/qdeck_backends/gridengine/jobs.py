@@ -289,7 +289,8 @@ class Lister:
         self._notes = {row: note for row, note in self._notes.items() if row in rows}
         self._asked_arrays &= arrays
         self._asked_plain = {number: was for number, was in self._asked_plain.items() if number in plain}
-        due = [number for number, has_started in plain.items() if self._asked_plain.get(number, -1) < has_started]
+        asked = self._asked_plain
+        due = [number for number, has_started in plain.items() if number not in asked or has_started > asked[number]]
         # Those that have started are the first to be forgotten.
         due = sorted(due, key=plain.__getitem__, reverse=True)[:MAX_PLAIN_JOBS_AT_ONCE]
         # The listing is true without these details, which are asked for again later.
@@ -351,7 +352,7 @@ class Lister:
     async def _learn_details(self, rows: set[Row], arrays: Sequence[str], plain: Mapping[str, bool]) -> None:
         """The causes of these rows' errors, these arrays' shapes, and how these plain jobs were submitted."""
         numbers = {*sorted({number.decode() for number, _, _ in rows})[:MAX_ERRORS_AT_ONCE], *arrays, *plain}
-        found = await details.ask(self._transport, *sorted(numbers)) if numbers else {}
+        found = await details.ask(self._transport, *sorted(numbers))
         self._asked_arrays.update(arrays)
         self._asked_plain |= plain
         for number in found.keys() & plain:

@@ -120,7 +120,7 @@ def default_name(job: Job, stream: Stream) -> str:
 
 def with_home(folder: str, home: str) -> str:
     """A -wd, with the `~` or `$HOME` at its start filled in."""
-    return re.sub(r"^(~|\$HOME)", lambda _: home, folder)
+    return re.sub(r"^(~|\$HOME)(?=/|$)", lambda _: home, folder)
 
 
 def path_of_directive(value: str | None) -> str | None:

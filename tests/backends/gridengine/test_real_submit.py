@@ -108,8 +108,11 @@ async def test_secrets_reach_the_job_and_nothing_else(cell):
 async def test_the_hourly_sweep_removes_what_finished_jobs_left(cell):
     tasks = await cell.submit_all(sh("true", array="1-2", hold=True, pass_env=("A",), secrets={"A": "b"}))
     folder = Path(await cell.backend.private_folders.folder(tasks[0].tag))
+    # As when a submit filter's banner has a line that is a number.
+    cell.bed.ssh("gridengine", f"sed -i '1i 999999' {folder}/id; touch -d '1 hour ago' {folder}/secrets")
+    await cell.backend.survey()
+    assert (folder / "secrets").exists()
     await cell.backend.kill(tasks)
-    cell.bed.ssh("gridengine", f"touch -d '1 hour ago' {folder}/secrets")
     await cell.backend.survey()
     assert sorted(path.name for path in folder.iterdir()) == ["id", "record"]
     cell.bed.ssh("gridengine", f"touch -d '40 days ago' {folder}")

@@ -10,11 +10,14 @@ case $queued in *'</job_info>') ;; *) exit 1 ;; esac
 queued=$(printf '%s\n' "$queued" | sed -n 's/.*<JB_job_number>\([0-9]*\)<.*/ \1 /p' | uniq)
 for path in $old; do
     folder=${path%/secrets}
-    number=$(sed -n 's/^\([0-9][0-9]*\)\(\..*\)\{0,1\}$/\1/p' "$folder/id" 2>/dev/null)
-    case $queued in *" ${number:-none} "*) continue ;; esac
+    # A line of a filter's banner can be a number too.
+    numbers=$(sed -n 's/^\([0-9][0-9]*\)\(\..*\)\{0,1\}$/\1/p' "$folder/id" 2>/dev/null)
+    for number in $numbers; do
+        case $queued in *" $number "*) continue 2 ;; esac
+    done
     if [ "$path" != "$folder" ]; then
         # Without an id the job may still be uploading, or queued after a lost reply.
-        [ -z "$number" ] || rm -f "$path"
+        [ -z "$numbers" ] || rm -f "$path"
     else
         rm -f "$folder/id" "$folder/secrets" "$folder/script" "$folder/indexes" "$folder/limit"
         rm -f "$folder"/exit.* "$folder"/after.* "$folder"/parked.* "$folder/predecessors" "$folder/record"
