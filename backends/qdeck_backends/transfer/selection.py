@@ -87,6 +87,8 @@ class _Selector:
         self._real_paths: set[str] = set()
         # All that these hold has been looked at.
         self._named_folders: set[str] = set()
+        # Whether what is being added now was asked for, and doesn't just come along with the job's own folder.
+        self._is_asked_for = False
 
     def select(self) -> Selection:
         found = self._found
@@ -109,6 +111,7 @@ class _Selector:
     def _add_all(self, key: str, paths: Iterable[str]) -> None:
         for written in paths:
             path = os.path.expanduser(written)
+            self._is_asked_for = self._name_of(path)[1] != self._origin
             try:
                 if path and os.path.lexists(self._origin / path):
                     self._add_named(path)
@@ -116,6 +119,7 @@ class _Selector:
                     self._add_matches(path, written)
             except UsageError as error:
                 raise UsageError(str(error).replace("upload:", f"{key}:", 1)) from None
+        self._is_asked_for = False
 
     def _name_of(self, path: str) -> tuple[str, Path, bool]:
         """Also gives the whole path, and whether the name keeps its folders."""
@@ -126,9 +130,8 @@ class _Selector:
     def _rules_in(self, path: str) -> Exclusions:
         """For a folder that the user has named, before its own ignore file."""
         name, folder, _ = self._name_of(path)
-        return Exclusions.above(
-            folder, _prefix(name), self._spec.exclude, self._origin, heeds_git=self._spec.sends_folder
-        )
+        heeds_git = self._spec.sends_folder and not self._is_asked_for
+        return Exclusions.above(folder, _prefix(name), self._spec.exclude, self._origin, heeds_git=heeds_git)
 
     def _add_named(self, path: str) -> None:
         name, source, _ = self._name_of(path)
@@ -271,22 +274,27 @@ class _TooLarge(Exception):
 
 
 class _ScriptFolderSelector(_Selector):
-    """Stops as soon as it has passed the limits. A file that the script names counts towards neither."""
+    """Stops as soon as it has passed the limits. A file that the script or a key names counts towards neither."""
 
     def __init__(self, spec: JobSpec, named: NamedFiles, *, only_named: bool) -> None:
         super().__init__(spec)
         self._named, self._only_named = named, only_named
+        self._asked_for: set[str] = set()
         self._bytes = self._files = 0
 
     def _is_named(self, name: str) -> bool:
         return self._named.covers(name)
 
     def _leaves_out(self, name: str, entry: os.DirEntry[str], rules: Exclusions) -> bool:
-        return (self._only_named and not self._is_named(name)) or super()._leaves_out(name, entry, rules)
+        if self._only_named and not (self._is_asked_for or self._is_named(name)):
+            return True
+        return super()._leaves_out(name, entry, rules)
 
     def _add_file(self, name: str, path: Path, real: str) -> None:
         super()._add_file(name, path, real)
-        if name not in self._named.inputs:
+        if self._is_asked_for:
+            self._asked_for.add(name)
+        if name not in self._named.inputs and name not in self._asked_for:
             self._bytes += _size_of(path)
             self._files += 1
         if self._bytes > MOST_BYTES or self._files > MOST_FILES:

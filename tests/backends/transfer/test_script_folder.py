@@ -94,6 +94,34 @@ def test_from_a_large_folder_only_named_files_go_however_large_they_are(send, mo
         send("run data", files)
 
 
+def test_data_goes_with_the_folder_however_large_it_is(send, monkeypatch):
+    monkeypatch.setattr(selection, "MOST_BYTES", 10)
+    found = send("run", {"movies/a.mp4": "x" * 99, "model.bin": "x" * 99, "a.py": ""}, data=("movies", "model.bin"))
+    assert set(found.files) == {"job.sh", "a.py", "movies/a.mp4", "model.bin"}
+    assert found.data == {"movies/a.mp4", "model.bin"}
+
+
+def test_data_goes_even_if_git_ignores_its_kind_of_file(send):
+    found = send("run", {".gitignore": "*.csv", "tables/a.csv": "", "b.csv": ""}, data=("tables",))
+    assert (set(found.files), found.left_out) == ({".gitignore", "job.sh", "tables/a.csv"}, ["b.csv"])
+
+
+def test_data_goes_from_the_home_although_the_script_does_not_name_it(send, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    found = send("run", {"tables/a.csv": "", "taxes.pdf": ""}, data=("tables",))
+    assert set(found.files) == {"job.sh", "tables/a.csv"}
+
+
+@pytest.mark.parametrize(("upload", "sent"), [("tables", {"tables/a.csv"}), (".", set())])
+def test_a_run_from_the_home_takes_a_folder_that_upload_names_but_never_the_home(tmp_path, monkeypatch, upload, sent):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables/a.csv").touch()
+    (tmp_path / "taxes.pdf").touch()
+    spec = JobSpec(command=("run",), project=str(tmp_path), origin=str(tmp_path), upload=(upload,))
+    assert set(selection.select(spec).files) == sent
+
+
 def test_a_script_that_is_submitted_from_above_takes_the_folder_where_its_files_are(tmp_path):
     (tmp_path / "jobs").mkdir()
     (tmp_path / "train.py").touch()
