@@ -168,18 +168,14 @@ class Manager:
             except NeedsLogin:
                 raise
             except Unreachable as error:
-                response = await ask(await self._after(error))
+                try:
+                    response = await ask(await self.find_active())
+                except NotConnected as unsent:
+                    if isinstance(error, NotConnected):
+                        raise
+                    # The first try may have been carried out.
+                    raise Unreachable(str(unsent)) from None
             yield response
-
-    async def _after(self, error: Unreachable) -> Endpoint:
-        """The server to try again on."""
-        try:
-            return await self.find_active()
-        except NotConnected as none_active:
-            if isinstance(error, NotConnected):
-                raise
-            # The first try may have been carried out.
-            raise Unreachable(str(none_active)) from None
 
     def _note_time(self, response: aiohttp.ClientResponse) -> None:
         if date := parsedate_tz(response.headers.get("Date", "")):

@@ -8,7 +8,8 @@ import ipaddress
 import json
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -128,7 +129,8 @@ async def send(site: YarnSite, plan: Plan, receipt: str) -> list[Job]:
     except (Unreachable, UsageError) as error:
         raise Refused(f"The job was not submitted: {error}") from None
     await _post(site, draft, receipt, payload)
-    await _check_accepted(site, receipt)
+    with _after_sending():
+        await _check_accepted(site, receipt)
     return [as_task(job, number) for number in plan.spec.task_ids] or [job]
 
 
@@ -182,9 +184,19 @@ async def _post(site: YarnSite, draft: _Draft, app_id: str, payload: str) -> Non
     try:
         await site.manager.call("POST", "apps", draft.body | {"application-id": app_id, "am-container-spec": context})
     except Rejected as error:
-        if await site.manager.application(app_id):
-            raise Unreachable(f"The ResourceManager has the application, but said: {error}") from None
+        with _after_sending():
+            if await site.manager.application(app_id):
+                raise Unreachable(f"The ResourceManager has the application, but said: {error}") from None
         raise Refused(f"The ResourceManager refused the job: {error}") from None
+
+
+@contextmanager
+def _after_sending() -> Iterator[None]:
+    """NotConnected would tell the daemon that nothing was sent, although the application may be running."""
+    try:
+        yield
+    except NotConnected as error:
+        raise Unreachable(str(error)) from None
 
 
 async def find(site: YarnSite, tag: str, receipt: str | None) -> list[Job]:

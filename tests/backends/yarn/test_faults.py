@@ -128,6 +128,33 @@ async def test_a_submit_whose_reply_is_lost_is_not_called_refused_or_unsent(serv
     assert not isinstance(error.value, NotConnected | Refused)
 
 
+@pytest.mark.parametrize("answer", [page(202, ""), page(400, "Odd")])
+async def test_a_submit_is_not_called_unsent_when_the_manager_goes_just_after_its_reply(serve, answer):
+    yarn, manager = await serve()
+
+    async def answer_and_stand_by(request):
+        manager.replies |= {"info": page(307, ""), APP["id"]: page(307, "")}
+        return await answer(request)
+
+    manager.replies["apps"] = answer_and_stand_by
+    with pytest.raises(Unreachable) as error:
+        await yarn.submit(sh("true"))
+    assert not isinstance(error.value, NotConnected)
+
+
+async def test_a_submit_whose_reply_is_lost_is_not_called_unsent_when_its_second_try_is_turned_away(serve):
+    yarn, manager = await serve()
+
+    async def die(request):
+        manager.replies["apps"] = page(307, "")
+        return await hang_up(request)
+
+    manager.replies["apps"] = die
+    with pytest.raises(Unreachable) as error:
+        await yarn.submit(sh("true"))
+    assert not isinstance(error.value, NotConnected)
+
+
 async def test_an_array_whose_node_does_not_answer_has_unknown_tasks(serve):
     yarn, manager = await serve()
     node = yarn.backend.site.settings.managers[0].authority
