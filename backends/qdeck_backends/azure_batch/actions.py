@@ -8,8 +8,9 @@ from qdeck_backends.azure_batch import stopping, wire
 from qdeck_backends.azure_batch.account import BatchAccount
 from qdeck_backends.azure_batch.jobs import ABSENT, ENDED_CODES, STAGED, traits
 from qdeck_backends.azure_batch.lister import JobLister
-from qdeck_backends.azure_batch.service import Declined, Service, for_each, together
+from qdeck_backends.azure_batch.service import Declined, Service, together
 from qdeck_backends.interface import Refusals
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.errors import NeedsLogin, NotConnected, OutcomeUnknown, QdeckError, Refused, Unreachable
 from qdeck_store.records import Job
 from qdeck_store.states import State

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from qdeck_backends.azure_batch.service import for_each
 from qdeck_backends.transport.base import Report
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.answers import Progress
 from qdeck_store.errors import Refused
 

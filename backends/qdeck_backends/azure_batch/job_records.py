@@ -8,9 +8,9 @@ from contextlib import suppress
 from qdeck_backends.azure_batch import logs
 from qdeck_backends.azure_batch.account import BatchAccount
 from qdeck_backends.azure_batch.jobs import MAIN_TASK, NOT_SAVED, ON_WINDOWS, SAVES_OUTPUTS, traits
-from qdeck_backends.azure_batch.service import for_each
 from qdeck_backends.azure_batch.share import NotInShare
 from qdeck_backends.jobscript.record import MAX_RECORD_BYTES, RECORDS, record_name
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.records import Job
 
 

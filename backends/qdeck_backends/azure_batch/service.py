@@ -23,6 +23,7 @@ from azure.core.rest import HttpRequest
 from qdeck_backends.azure_batch import wire
 from qdeck_backends.azure_batch.settings import Settings, is_loopback
 from qdeck_backends.azure_batch.wire import Json
+from qdeck_backends.transport.concurrency import MOST_AT_ONCE
 from qdeck_store.errors import BadReply, NeedsLogin, NotConnected, Refused, Unreachable
 from qdeck_store.text.safe import one_line
 
@@ -30,7 +31,6 @@ API_VERSION = "2025-06-01"
 CONTENT_TYPE = "application/json; odata=minimalmetadata"
 ATTEMPTS = 4
 FIRST_PAUSE = 0.5
-_AT_ONCE = 8
 _ODATA = ("select", "filter", "expand")
 _NO_SIGN_IN = re.compile(r"AADSTS|az login|CLI not found")
 
@@ -124,17 +124,6 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
             task.cancel()
 
 
-async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
-    """A few at a time."""
-    queue = iter(items)
-
-    async def work() -> None:
-        for item in queue:
-            await act(item)
-
-    await together(work() for _ in range(_AT_ONCE))
-
-
 class Service:
     """The account, as seen with one credential."""
 
@@ -152,7 +141,7 @@ class Service:
             per_retry_policies=[_ReadWhole()],
             **connection_options(settings, settings.url),
         )
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._turns = asyncio.Semaphore(MOST_AT_ONCE)
         self._quiet_until = 0.0
         self._clock = clock
         self._closed = False

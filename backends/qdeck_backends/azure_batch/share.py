@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import aiohttp
 from azure.core.exceptions import AzureError, HttpResponseError, ResourceExistsError, ResourceModifiedError
 
-from qdeck_backends.azure_batch.service import ServiceClock, for_each, storage_options
+from qdeck_backends.azure_batch.service import ServiceClock, storage_options
 from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.transfer.local_files import LocalFile
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.answers import LogChunk
 from qdeck_store.errors import Refused, Unreachable
 from qdeck_store.records import Scratch

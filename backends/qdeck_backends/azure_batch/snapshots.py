@@ -7,11 +7,11 @@ from pathlib import Path
 
 from qdeck_backends.azure_batch.account import BatchAccount
 from qdeck_backends.azure_batch.downloads import Source, download
-from qdeck_backends.azure_batch.service import for_each
 from qdeck_backends.transfer.resuming import despite_cuts
 from qdeck_backends.transfer.snapshots import Made, Tree
 from qdeck_backends.transfer.storage import OWN_FOLDER
 from qdeck_backends.transport.base import Report
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.answers import Progress
 from qdeck_store.manifests import Version
 

@@ -11,7 +11,6 @@ from pathlib import Path, PurePosixPath
 
 from qdeck_backends.azure_batch.account import BatchAccount
 from qdeck_backends.azure_batch.downloads import Source, download
-from qdeck_backends.azure_batch.service import for_each
 from qdeck_backends.azure_batch.share import BAD_NAME, NotInShare, Share, ShareEntry, ShareRejected
 from qdeck_backends.azure_batch.snapshots import ShareSnapshots
 from qdeck_backends.transfer.local_files import LocalFile
@@ -26,6 +25,7 @@ from qdeck_backends.transfer.storage import (
     StoredFile,
 )
 from qdeck_backends.transport.base import Report
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.answers import FileEntry, FolderListing, LogChunk, Progress
 from qdeck_store.errors import Refused
 from qdeck_store.text.safe import decode

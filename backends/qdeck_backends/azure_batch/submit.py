@@ -15,8 +15,9 @@ from qdeck_backends.azure_batch.dependencies import Gates
 from qdeck_backends.azure_batch.jobs import ABSENT, MAIN_TASK, JobHeader, Notes, task_names
 from qdeck_backends.azure_batch.lister import JobLister
 from qdeck_backends.azure_batch.plan import Requests
-from qdeck_backends.azure_batch.service import ATTEMPTS, Declined, Service, for_each, pause_before, together, understood
+from qdeck_backends.azure_batch.service import ATTEMPTS, Declined, Service, pause_before, together, understood
 from qdeck_backends.transport.base import batches
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.errors import NotConnected, OutcomeUnknown, QdeckError, Refused, Unreachable
 from qdeck_store.jobfile.task_ranges import format_tasks
 from qdeck_store.records import Job

@@ -9,10 +9,11 @@ from qdeck_backends.azure_batch.account import BatchAccount
 from qdeck_backends.azure_batch.downloads import Source, download
 from qdeck_backends.azure_batch.jobs import MAIN_TASK, SAVES_OUTPUTS, traits
 from qdeck_backends.azure_batch.logs import FILES_GONE
-from qdeck_backends.azure_batch.service import Declined, Service, for_each, understood
+from qdeck_backends.azure_batch.service import Declined, Service, understood
 from qdeck_backends.transfer.patterns import Pattern
 from qdeck_backends.transfer.storage import SomeMissing, is_qdecks
 from qdeck_backends.transport.base import Report
+from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.errors import BadReply, QdeckError, Refused
 from qdeck_store.records import Job
 from qdeck_store.text.units import MIB

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from qdeck_backends.jobscript.record import MAX_RECORD_BYTES, RECORDS, record_name
 from qdeck_backends.jobscript.record_files import read_record_files
+from qdeck_backends.transport.concurrency import gather_some
 from qdeck_backends.yarn.applications import FINAL, application_id
 from qdeck_backends.yarn.hdfs import Hdfs, hdfs_path, in_hdfs
 from qdeck_backends.yarn.jobs import applications_where, jobs_of, look
@@ -16,7 +17,6 @@ from qdeck_backends.yarn.log_reader import LogFile, LogReader, NoLog
 from qdeck_backends.yarn.logs import places_of
 from qdeck_backends.yarn.site import YarnSite
 from qdeck_backends.yarn.tags import MPI_EXTRA
-from qdeck_backends.yarn.web import gather_some
 from qdeck_store.bad_records import as_recorded, is_unreadable
 from qdeck_store.records import Job
 

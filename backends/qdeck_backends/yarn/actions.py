@@ -14,13 +14,14 @@ from contextlib import suppress
 
 from qdeck_backends.interface import Refusals
 from qdeck_backends.transport.base import Command
+from qdeck_backends.transport.concurrency import gather_some
 from qdeck_backends.yarn.applications import Application, application_id
 from qdeck_backends.yarn.hdfs import hdfs_path, in_hdfs
 from qdeck_backends.yarn.journal import ONLY_TASK, Journal, TaskStatus, task_number
 from qdeck_backends.yarn.script import stops_folder
 from qdeck_backends.yarn.site import YarnSite
 from qdeck_backends.yarn.tags import JobTags
-from qdeck_backends.yarn.web import Rejected, gather_some
+from qdeck_backends.yarn.web import Rejected
 from qdeck_store.errors import NotConnected, Refused, Unreachable
 from qdeck_store.jobfile.task_ranges import parse_tasks
 from qdeck_store.records import Job

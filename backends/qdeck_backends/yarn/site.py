@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from qdeck_backends.interface import Capacity, Context
 from qdeck_backends.jobscript.folders import with_job_root
+from qdeck_backends.transport.concurrency import gather_some
 from qdeck_backends.yarn.addresses import log_server_of, parse_address
 from qdeck_backends.yarn.applications import Application, application_id, read_applications
 from qdeck_backends.yarn.hdfs import Hdfs
@@ -18,7 +19,7 @@ from qdeck_backends.yarn.replies import Json, expecting, items
 from qdeck_backends.yarn.settings import MOVE, PRIORITY, PROFILE, Auth, YarnSettings
 from qdeck_backends.yarn.storage import Indexes
 from qdeck_backends.yarn.tracker import Tracker
-from qdeck_backends.yarn.web import Rejected, Web, gather_some
+from qdeck_backends.yarn.web import Rejected, Web
 from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.profile import Ability, Profile

@@ -20,11 +20,11 @@ from qdeck_backends.transfer.local_files import FileChanged, LocalFile
 from qdeck_backends.transfer.snapshots import SNAPSHOTS
 from qdeck_backends.transfer.storage import INCOMING, OWN_FOLDER, Contents, NoFolder, NoSuchFile, Storage, StoredFile
 from qdeck_backends.transport.base import Report
+from qdeck_backends.transport.concurrency import gather_some
 from qdeck_backends.yarn import archives
 from qdeck_backends.yarn.archives import Archive, FolderEntry, FolderView, Member, MemberKind
 from qdeck_backends.yarn.hdfs import FileStatus, Hdfs, Missing
 from qdeck_backends.yarn.snapshots import HdfsSnapshots
-from qdeck_backends.yarn.web import gather_some
 from qdeck_store.answers import LogChunk, Progress
 from qdeck_store.errors import BadReply, NotConnected, Refused, Unreachable
 from qdeck_store.text.units import MIB

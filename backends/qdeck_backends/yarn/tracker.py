@@ -7,6 +7,7 @@ from pathlib import Path
 from cachetools import TTLCache
 
 from qdeck_backends.transport.clock import Clock
+from qdeck_backends.transport.concurrency import MOST_AT_ONCE
 from qdeck_backends.yarn.applications import Application
 from qdeck_backends.yarn.journal import Journal, task_jobs
 from qdeck_backends.yarn.log_reader import LogFile, LogReader, NoLog
@@ -24,7 +25,6 @@ LOGS_KEPT_SECONDS = 600
 PIECE = 4 * MIB
 # As in master/WebServer.java.
 MASTERS_PIECE = MIB
-MOST_AT_ONCE = 8
 MOST_FINISHED = 200
 MOST_RESTING = 10_000
 

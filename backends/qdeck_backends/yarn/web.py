@@ -1,13 +1,12 @@
 """HTTP to any of a cluster's servers, directly or through its SSH connection."""
 
-import asyncio
 import json
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import aiohttp
@@ -22,10 +21,7 @@ from qdeck_store.text.units import MIB, format_size
 
 MAX_REPLY = 256 * MIB
 CONNECT_SECONDS = 10
-MOST_AT_ONCE = 8
 _PACKAGE = re.compile(r"\b(?:[a-z]\w*\.)+\w*(?:Exception|Error): ")
-
-T = TypeVar("T")
 
 
 class Rejected(Refused):
@@ -194,28 +190,6 @@ async def read_json(response: aiohttp.ClientResponse) -> Any:
         return json.loads(decode(data)) if data else None
     except (ValueError, RecursionError):
         raise BadReply(f"The reply is not Hadoop's JSON: {complaint(data[:4096])[:80]!r}.") from None
-
-
-async def gather_some(steps: Iterable[Awaitable[T]]) -> list[T]:
-    """The results of many requests, in order, made a few at a time.
-
-    `steps` is drawn from lazily, and the first failure ends the others.
-    """
-    numbered = enumerate(steps)
-    results: dict[int, T] = {}
-
-    async def work() -> None:
-        for number, step in numbered:
-            results[number] = await step
-
-    workers = [asyncio.ensure_future(work()) for _ in range(MOST_AT_ONCE)]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for worker in workers:
-            worker.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
-    return [results[number] for number in sorted(results)]
 
 
 def _with_user_name(url: URL, user: str) -> URL:
