@@ -10,6 +10,7 @@ from qdeck_backends.azure_batch.outputs import NotSaved
 from qdeck_backends.azure_batch.service import Declined, Service
 from qdeck_backends.azure_batch.share import NotInShare
 from qdeck_backends.interface import Stream
+from qdeck_backends.transfer.storage import range_within
 from qdeck_store.answers import LogChunk
 from qdeck_store.errors import BadReply, QdeckError, Refused
 from qdeck_store.records import Job
@@ -33,8 +34,8 @@ async def read_file(service: Service, path: str, offset: int, length: int) -> Lo
     if not stated.isdecimal():
         raise BadReply("Azure Batch gave no size for the file.")
     size = int(stated)
-    start = max(0, size + offset) if offset < 0 else min(offset, size)
-    if not (length := min(length, size - start)):
+    start, length = range_within(size, offset, length)
+    if not length:
         return LogChunk(b"", start, size)
     reply = await service.request("GET", path, headers={"ocp-range": f"bytes={start}-{start + length - 1}"})
     return LogChunk(reply.body[:length], start, size)

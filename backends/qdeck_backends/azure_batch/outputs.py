@@ -17,6 +17,7 @@ from qdeck_backends.azure_batch.service import ServiceClock, storage_options
 from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.azure_batch.wire import Json
 from qdeck_backends.jobscript.record import RECORDS
+from qdeck_backends.transfer.storage import range_within
 from qdeck_store.answers import LogChunk
 from qdeck_store.errors import Refused, Unreachable
 from qdeck_store.text.safe import one_line
@@ -116,8 +117,8 @@ class BlobOutputs:
         client = self._client.get_blob_client(container_name(tag), name)
         with self._explained():
             size = (await client.get_blob_properties()).size
-            start = max(0, size + offset) if offset < 0 else min(offset, size)
-            if not (length := min(length, size - start)):
+            start, length = range_within(size, offset, length)
+            if not length:
                 return LogChunk(b"", start, size)
             return LogChunk(await (await client.download_blob(start, length)).readall(), start, size)
 

@@ -21,9 +21,10 @@ from azure.core.pipeline.policies import AsyncHTTPPolicy
 from azure.core.rest import HttpRequest
 
 from qdeck_backends.azure_batch import wire
-from qdeck_backends.azure_batch.settings import Settings, is_loopback
+from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.azure_batch.wire import Json
 from qdeck_backends.transport.concurrency import MOST_AT_ONCE
+from qdeck_backends.transport.loopback import is_loopback
 from qdeck_store.errors import BadReply, NeedsLogin, NotConnected, Refused, Unreachable
 from qdeck_store.text.safe import one_line
 
@@ -88,7 +89,7 @@ def connection_options(settings: Settings, url: str) -> dict[str, Any]:
         "connection_timeout": settings.timeout,
         "read_timeout": settings.timeout,
         "connection_verify": settings.ca_file or True,
-        "use_env_settings": not is_loopback(url),
+        "use_env_settings": not is_loopback(urlsplit(url).hostname),
     }
 
 

@@ -1,11 +1,11 @@
 """The keys of an Azure Batch cluster in the config file."""
 
-import ipaddress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from qdeck_backends.transport.loopback import is_loopback
 from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.errors import UsageError
 from qdeck_store.forms import Field, Kind
@@ -140,14 +140,6 @@ class Settings:
         return names[0] if len(names) > 1 else parts.netloc.partition(".")[0]
 
 
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _address(key: str, text: str) -> str:
     # The portal shows an account's endpoint without its scheme.
     url = text.strip().rstrip("/") if "://" in text else f"https://{text.strip().rstrip('/')}"
@@ -160,6 +152,6 @@ def _address(key: str, text: str) -> str:
         raise UsageError(f"{key}: that is not a web address.")
     if parts.query or parts.username:
         raise UsageError(f"{key}: leave out the credentials; `qdeck login` asks for them.")
-    if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(url)):
+    if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname)):
         raise UsageError(f"{key}: must start with https:// (plain http is accepted on loopback only).")
     return parts.geturl()

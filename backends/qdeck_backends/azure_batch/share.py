@@ -15,6 +15,7 @@ from azure.core.exceptions import AzureError, HttpResponseError, ResourceExistsE
 from qdeck_backends.azure_batch.service import ServiceClock, storage_options
 from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.transfer.local_files import LocalFile
+from qdeck_backends.transfer.storage import range_within
 from qdeck_backends.transport.concurrency import for_each
 from qdeck_store.answers import LogChunk
 from qdeck_store.errors import Refused, Unreachable
@@ -205,8 +206,8 @@ class Share:
     async def read(self, path: str, offset: int, length: int) -> LogChunk:
         client, size = self._client.get_file_client(path), (await self.entry(path)).size
         with self._explained(path):
-            start = max(0, size + offset) if offset < 0 else min(offset, size)
-            if not (length := min(length, size - start)):
+            start, length = range_within(size, offset, length)
+            if not length:
                 return LogChunk(b"", start, size)
             data = await (await client.download_file(offset=start, length=length)).readall()
         return LogChunk(bytes(data), start, size)

@@ -13,7 +13,7 @@ from qdeck_backends.azure_batch.autoscale import Autoscaler
 from qdeck_backends.azure_batch.holds import NodeHold
 from qdeck_backends.azure_batch.node_users import check_pool, log_in
 from qdeck_backends.azure_batch.nodes import PoolLister, PoolView
-from qdeck_backends.transport.base import Terminal, Window
+from qdeck_backends.transport.base import Terminal, Window, exit_status
 from qdeck_store.errors import Refused, Unreachable
 
 _NOT_HELD = b"qdeck: Autoscale may take this node once its tasks end. qdeck tries to hold it each minute.\r\n"
@@ -49,7 +49,7 @@ class NodeShell:
         await self.close()
         if (status := self._process.returncode) is None:
             raise Unreachable("The connection to the node was lost.")
-        return status if status >= 0 else 128 - status
+        return exit_status(status)
 
     async def close(self) -> None:
         await self._undo()

@@ -8,7 +8,7 @@ import asyncssh
 from qdeck_backends.azure_batch.node_users import check_pool, log_in
 from qdeck_backends.azure_batch.nodes import PoolView
 from qdeck_backends.azure_batch.service import Service
-from qdeck_backends.transport.base import Result
+from qdeck_backends.transport.base import Result, exit_status
 from qdeck_store.errors import Unreachable
 
 _CHUNK = 256 * 1024
@@ -39,7 +39,7 @@ class NodeStream:
             errors = await self._process.stderr.read()
             await self._process.wait_closed()
             if (status := self._process.returncode) is not None:
-                return Result(status if status >= 0 else 128 - status, b"", errors)
+                return Result(exit_status(status), b"", errors)
         raise Unreachable("The connection to the node was lost.")
 
     def close(self) -> None:

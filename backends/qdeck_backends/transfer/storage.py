@@ -36,6 +36,12 @@ def inside(name: str) -> str:
     return str(path)
 
 
+def range_within(size: int, offset: int, length: int) -> tuple[int, int]:
+    """The start and length of what a file of this size has of a range. A negative offset counts from its end."""
+    start = max(0, size + offset) if offset < 0 else min(offset, size)
+    return start, min(length, size - start)
+
+
 class SomeMissing(Refused):
     """Ends a backend's own `fetch` when the other files have arrived."""
 

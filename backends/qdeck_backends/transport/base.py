@@ -165,6 +165,11 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
+def exit_status(returncode: int) -> int:
+    """As a shell gives it. Python and asyncssh give -N for a death by signal N."""
+    return 128 - returncode if returncode < 0 else returncode
+
+
 def batches(words: Iterable[str], size: int) -> list[list[str]]:
     """Ids in lists of up to `size`, one for each command or request, in order and without repeats."""
     unique = list(dict.fromkeys(words))

@@ -8,7 +8,7 @@ import signal
 import termios
 from collections.abc import Sequence
 
-from qdeck_backends.transport.base import Window
+from qdeck_backends.transport.base import Window, exit_status
 from qdeck_backends.transport.process import signal_group
 from qdeck_store.errors import NotConnected
 
@@ -94,8 +94,7 @@ class LocalTerminal:
             termios.tcsetwinsize(self._master, (rows, columns))
 
     async def wait(self) -> int:
-        status = await asyncio.shield(self._exit)
-        return 128 - status if status < 0 else status
+        return exit_status(await asyncio.shield(self._exit))
 
     async def close(self) -> None:
         master, self._master = self._master, None

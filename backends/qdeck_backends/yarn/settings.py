@@ -1,11 +1,11 @@
 """YARN's keys in a cluster's config, and what the backend declares that it can do."""
 
-import ipaddress
 from dataclasses import dataclass
 from enum import StrEnum
 
 from yarl import URL
 
+from qdeck_backends.transport.loopback import is_loopback
 from qdeck_backends.yarn.addresses import log_server_of, parse_address, webhdfs_of
 from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.errors import UsageError
@@ -146,9 +146,4 @@ class YarnSettings:
 
 
 def _is_readable_on_the_way(url: URL) -> bool:
-    if url.scheme == "https" or url.host == "localhost":
-        return False
-    try:
-        return not ipaddress.ip_address(url.host or "").is_loopback
-    except ValueError:
-        return True
+    return url.scheme != "https" and not is_loopback(url.host)

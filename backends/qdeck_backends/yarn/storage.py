@@ -18,7 +18,16 @@ from cachetools import LRUCache
 
 from qdeck_backends.transfer.local_files import FileChanged, LocalFile
 from qdeck_backends.transfer.snapshots import SNAPSHOTS
-from qdeck_backends.transfer.storage import INCOMING, OWN_FOLDER, Contents, NoFolder, NoSuchFile, Storage, StoredFile
+from qdeck_backends.transfer.storage import (
+    INCOMING,
+    OWN_FOLDER,
+    Contents,
+    NoFolder,
+    NoSuchFile,
+    Storage,
+    StoredFile,
+    range_within,
+)
 from qdeck_backends.transport.base import Report
 from qdeck_backends.transport.concurrency import gather_some
 from qdeck_backends.yarn import archives
@@ -168,8 +177,8 @@ class HdfsStorage(Storage):
         if not (entry := (await self._entries([name])).get(name)):
             raise NoSuchFile(name)
         archive, member = entry
-        start = min(offset, member.size)
-        if not (length := min(length, member.size - start)):
+        start, length = range_within(member.size, offset, length)
+        if not length:
             return LogChunk(b"", start, member.size)
         async with self._hdfs.open(self.path(archive.path), member.offset + start, length) as data:
             return LogChunk(await data.read(), start, member.size)

@@ -11,7 +11,7 @@ from typing import Any
 
 import asyncssh
 
-from qdeck_backends.transport.base import Terminal, Window
+from qdeck_backends.transport.base import Terminal, Window, exit_status
 from qdeck_backends.transport.connection import CHUNK, Channel, SessionRefused
 from qdeck_backends.transport.ssh import host_keys
 from qdeck_backends.transport.ssh.dialogue import AUTHENTICATION_SECONDS, Dialogue
@@ -76,7 +76,7 @@ class _AsyncsshTerminal:
     async def wait(self) -> int:
         await self._process.wait_closed()
         if (status := self._process.returncode) is not None:
-            return 128 - status if status < 0 else status
+            return exit_status(status)
         if self._hung_up:
             return 128 + signal.SIGHUP
         raise Unreachable(f"The connection to {self._host} was lost.")
