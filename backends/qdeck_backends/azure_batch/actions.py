@@ -126,7 +126,7 @@ async def requeue(account: BatchAccount, job_lister: JobLister, service: Service
     require_whole(job, "requeue")
     if job.state is not State.RUNNING or await _state(service, job) != "active":
         raise Refused("Azure Batch requeues only a running job that isn't held.")
-    tasks = [task for records in await job_lister.named(service, [job.id]) for task in records[1:]]
+    tasks = await job_lister.tasks_of(service, job.id)
     await interrupt(account, service, job, [task for task in tasks if task.state is State.RUNNING], "requeued")
 
 

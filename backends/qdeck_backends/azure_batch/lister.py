@@ -112,6 +112,9 @@ class JobLister:
         headers, unread = _headers([job for job in found if job])
         return await self._with_tasks(service, headers) + unread
 
+    async def tasks_of(self, service: Service, name: str) -> list[Job]:
+        return [task for records in await self.named(service, [name]) for task in records[1:]]
+
     async def running_on(self, service: Service, pool: str) -> list[Job]:
         """The tasks that run on a pool at this moment."""
         headers, unread = _headers(await self._live(service))

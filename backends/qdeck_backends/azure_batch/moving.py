@@ -51,7 +51,7 @@ class Mover:
         return f"Moved {job.id} to pool {pool.id}."
 
     async def _tasks(self, job: Job) -> list[Job]:
-        return [task for records in await self._job_lister.named(self._service, [job.id]) for task in records[1:]]
+        return await self._job_lister.tasks_of(self._service, job.id)
 
     async def _check(self, header: JobHeader, tasks: list[Job], pool: PoolView) -> None:
         old_pool = await self._pool_lister.find_pool(self._service, header.pool or "")

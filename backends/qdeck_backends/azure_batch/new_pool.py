@@ -191,8 +191,7 @@ def _start_task(values: Mapping[str, Any], image: Image) -> Json | None:
         task = {"commandLine": script.command_line(steps), "environmentSettings": wire.pairs(packed)} if steps else {}
     if task and (variables := {name: str(value) for name, value in values.get("env", {}).items()}):
         task["environmentSettings"] = [*task.get("environmentSettings", ()), *wire.pairs(variables)]
-    administrator = {"autoUser": {"scope": "pool", "elevationLevel": "admin"}}
-    return task | {"waitForSuccess": True, "userIdentity": administrator} if task else None
+    return task | {"waitForSuccess": True, "userIdentity": script.ADMINISTRATOR} if task else None
 
 
 def _telling(key: str) -> str:

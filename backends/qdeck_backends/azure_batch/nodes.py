@@ -15,9 +15,8 @@ from qdeck_store.config.alert_rules import Event
 from qdeck_store.errors import Refused, UsageError, suggestion
 from qdeck_store.records import Gpus, Node, Pool
 from qdeck_store.states import NodeState
-from qdeck_store.text import units
 from qdeck_store.text.safe import decode, one_line
-from qdeck_store.text.units import plural
+from qdeck_store.text.units import format_duration, plural
 
 POOL_FIELDS = (
     "id,state,allocationState,vmSize,virtualMachineConfiguration,resizeErrors,currentDedicatedNodes,"
@@ -185,7 +184,7 @@ def node_problem(node: Json, start_output: str | None) -> str | None:
     return {"preempted": "Azure took this Spot node back", "unusable": "Batch gave no cause"}.get(state)
 
 
-def node_record(pool: PoolView, node: Json, start_output: str | None = None) -> Node:
+def node_record(pool: PoolView, node: Json, start_output: str | None) -> Node:
     native, total = node["state"].lower(), pool.slots_per_node
     used = node.get("runningTaskSlotsCount", None if native == "running" else 0)
     state, free = _NODE_STATES.get(native, NodeState.UNKNOWN), 0
@@ -238,7 +237,7 @@ def _idle_nodes(pool: PoolView, nodes: list[Json], now: float) -> list[str]:
 
 
 def _roughly(seconds: float) -> str:
-    return units.format_duration(seconds if seconds < 60 else seconds // 60 * 60)
+    return format_duration(seconds if seconds < 60 else seconds // 60 * 60)
 
 
 def _billed(pool: PoolView, nodes: list[Node]) -> int:
@@ -257,7 +256,7 @@ def _details(pool: PoolView, nodes: list[Node]) -> tuple[tuple[str, str], ...]:
         for package in data.get("applicationPackageReferences", ())
     ]
     facts = {
-        "VM size": data.get("vmSize"),
+        "VM size": pool.vm_size,
         "Image": ":".join(image[part] for part in _IMAGE_PARTS if part in image),
         "GPUs per node": pool.gpus and str(pool.gpus),
         "Containers": ", ".join(machine.get("containerConfiguration", {}).get("containerImageNames", ())),
@@ -265,7 +264,7 @@ def _details(pool: PoolView, nodes: list[Node]) -> tuple[tuple[str, str], ...]:
         "Spot": f"{current[1]} of {target[1]}",
         "Node states": ", ".join(f"{count} {state}" for state, count in states.most_common()),
         "Slots per node": str(pool.slots_per_node),
-        "Inter-node": "on" if data.get("enableInterNodeCommunication") else "off",
+        "Inter-node": "on" if pool.has_inter_node else "off",
         "Autoscale": scaling if pool.is_autoscaled else "off",
         "Packages": ", ".join(packages),
         "Share mounted at": pool.share_mount,

@@ -28,6 +28,7 @@ Values = Mapping[str, Any]
 _FATES = {"requeue": "requeue", "terminate": "terminate", "finish": "taskcompletion", "keep-data": "retaineddata"}
 # What becomes of a running task, for the choices that stop it.
 _OUTCOMES = {"requeue": "Stopped tasks go back to waiting, and run again.", "terminate": "Stopped tasks are cancelled."}
+_SHELL_AT_RISK = "This may take the node of an open shell."
 _RUNNING_TASKS = Field(
     "running_tasks",
     Kind.CHOICE,
@@ -153,7 +154,7 @@ class Operator:
             is_certain = False
             outcome = "To let tasks finish, add $NodeDeallocationOption = taskcompletion; to the formula."
         if outcome is None:
-            return "This may take the node of an open shell." if work.shells else None
+            return _SHELL_AT_RISK if work.shells else None
         if work.is_idle:
             return None
         return f"This {'stops' if is_certain else 'may stop'} {work.describe()}." + (
@@ -166,7 +167,7 @@ class Operator:
         policy, (dedicated, spot) = autoscale.with_values(policy, values), pool.nodes("current")
         wanted_spot = min(policy.max_spot, dedicated + spot)
         loses_nodes = spot > wanted_spot or dedicated > min(policy.max_nodes, dedicated + spot - wanted_spot)
-        return "This may take the node of an open shell." if loses_nodes and self._nodes_with_shells(pool.id) else None
+        return _SHELL_AT_RISK if loses_nodes and self._nodes_with_shells(pool.id) else None
 
     async def _work(self, pool: PoolView) -> Work:
         return await Work.on(self._service, self._job_lister, pool, self._nodes_with_shells(pool.id))

@@ -13,7 +13,7 @@ import aiohttp
 from azure.core.credentials import AzureNamedKeyCredential
 from azure.core.exceptions import AzureError, HttpResponseError, ResourceExistsError
 
-from qdeck_backends.azure_batch.service import ServiceClock, storage_options
+from qdeck_backends.azure_batch.service import ServiceClock, storage_error_code, storage_options
 from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.azure_batch.wire import Json
 from qdeck_backends.jobscript.record import RECORDS
@@ -65,8 +65,7 @@ class BlobOutputs:
         try:
             yield
         except HttpResponseError as error:
-            code = getattr(error, "error_code", None) or "no code"
-            code = getattr(code, "value", code)
+            code = storage_error_code(error) or "no code"
             if code in ("ContainerNotFound", "ContainerBeingDeleted", "BlobNotFound"):
                 raise NotSaved("Batch saved no such file.") from None
             kind = Refused if 400 <= (error.status_code or 0) < 500 else Unreachable

@@ -156,10 +156,9 @@ def _linux_line(*arguments: str) -> str:
 
 def _rescue() -> Json:
     """Batch runs a release task only where a preparation task has run. Scratch is private to the task's user."""
-    administrator = {"autoUser": {"scope": "pool", "elevationLevel": "admin"}}
     return {
         "jobPreparationTask": {"commandLine": "/bin/true"},
-        "jobReleaseTask": {"commandLine": _linux_line(script.RESCUE), "userIdentity": administrator},
+        "jobReleaseTask": {"commandLine": _linux_line(script.RESCUE), "userIdentity": script.ADMINISTRATOR},
     }
 
 
@@ -240,8 +239,7 @@ def _container(spec: JobSpec, shape: TaskShape, pool: PoolView) -> str | None:
 def _slots_holding(memory: float, pool: PoolView) -> int:
     """Batch reserves nothing but slots, so a task takes as many as its share of the node's memory."""
     if not pool.node_memory:
-        size = pool.json.get("vmSize")
-        raise UsageError(f"memory: qdeck doesn't know how much a {size} has; set node_memory in the config.")
+        raise UsageError(f"memory: qdeck doesn't know how much a {pool.vm_size} has; set node_memory in the config.")
     if memory > pool.node_memory:
         raise UsageError(f"memory: the nodes of pool {pool.id} have {format_size(pool.node_memory)} each.")
     return math.ceil(memory * pool.slots_per_node / pool.node_memory)

@@ -35,7 +35,7 @@ ROWS_VARIABLE = "QDECK_BATCH_ROWS"
 RESCUE = "rescue"
 # In the job's folder: what the release task found on scratch.
 RESCUED = "qdeck-rescued"
-
+ADMINISTRATOR: Json = {"autoUser": {"scope": "pool", "elevationLevel": "admin"}}
 
 _SHELL = "/bin/sh"
 # Linux allows a variable 128 KiB.

@@ -102,6 +102,12 @@ def storage_options(settings: Settings, url: str, clock: ServiceClock) -> dict[s
     return retries | {"raw_request_hook": set_date} | connection_options(settings, url)
 
 
+def storage_error_code(error: HttpResponseError) -> str:
+    """The Storage SDKs give it as text, as a member of an enum, or not at all."""
+    code = getattr(error, "error_code", None) or ""
+    return str(getattr(code, "value", code))
+
+
 @contextmanager
 def understood() -> Iterator[None]:
     """Turns a reply of the wrong shape into BadReply."""

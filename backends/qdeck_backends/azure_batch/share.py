@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from azure.core.exceptions import AzureError, HttpResponseError, ResourceExistsError, ResourceModifiedError
 
-from qdeck_backends.azure_batch.service import ServiceClock, storage_options
+from qdeck_backends.azure_batch.service import ServiceClock, storage_error_code, storage_options
 from qdeck_backends.azure_batch.settings import Settings
 from qdeck_backends.transfer.local_files import LocalFile
 from qdeck_backends.transfer.storage import range_within
@@ -87,8 +87,7 @@ class Share:
         try:
             yield
         except HttpResponseError as error:
-            code = getattr(error, "error_code", None) or ""
-            code = getattr(code, "value", code)
+            code = storage_error_code(error)
             if code == "AuthorizationPermissionMismatch":
                 raise RoleMissing(f"The identity needs the role {role} on the storage account for this.") from None
             if error.status_code in (401, 403) or code == "invalid_client":

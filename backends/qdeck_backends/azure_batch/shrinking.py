@@ -10,6 +10,7 @@ from qdeck_backends.azure_batch.nodes import PoolView
 from qdeck_backends.azure_batch.service import Service, understood
 from qdeck_backends.azure_batch.wire import Json
 from qdeck_store.records import Job
+from qdeck_store.text.safe import listed
 from qdeck_store.text.units import plural
 
 # The most nodes that one request can remove by name.
@@ -33,8 +34,8 @@ class Work(NamedTuple):
 
     def load(self, node: Json) -> int:
         """The tasks on a node. Its own count lags, but only that covers the further nodes of a multi-instance task."""
-        listed = sum(task.hosts == node["id"] for task in self.tasks) + (node["id"] in self.shells)
-        return max(listed, int(node.get("runningTasksCount", 0)), int(node["state"].lower() == "running"))
+        known = sum(task.hosts == node["id"] for task in self.tasks) + (node["id"] in self.shells)
+        return max(known, int(node.get("runningTasksCount", 0)), int(node["state"].lower() == "running"))
 
     def only(self, names: Collection[str]) -> "Work":
         nodes = [node for node in self.nodes if node["id"] in names]
@@ -54,9 +55,8 @@ class Work(NamedTuple):
     def _describe_tasks(self) -> str:
         if not self.tasks:
             return f"the work on {plural(sum(self.load(node) > 0 for node in self.nodes), 'busy node')}"
-        names = ", ".join(task.id for task in self.tasks[:_TASKS_SHOWN])
-        more = f" and {len(self.tasks) - _TASKS_SHOWN:,} more" if len(self.tasks) > _TASKS_SHOWN else ""
-        return f"{plural(len(self.tasks), 'running task')} ({names}{more})"
+        names = listed([task.id for task in self.tasks], _TASKS_SHOWN)
+        return f"{plural(len(self.tasks), 'running task')} ({names})"
 
 
 class Shrink(NamedTuple):

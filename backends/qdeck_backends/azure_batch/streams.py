@@ -9,30 +9,17 @@ from qdeck_backends.azure_batch.node_users import check_pool, log_in
 from qdeck_backends.azure_batch.nodes import PoolView
 from qdeck_backends.azure_batch.service import Service
 from qdeck_backends.transport.base import Result, exit_status
+from qdeck_backends.transport.ssh.asyncssh_engine import AsyncsshChannel
 from qdeck_store.errors import Unreachable
 
-_CHUNK = 256 * 1024
 # The event loop holds a task only weakly.
 _closing: set[asyncio.Task[None]] = set()
 
 
-class NodeStream:
+class NodeStream(AsyncsshChannel):
     def __init__(self, process: asyncssh.SSHClientProcess[bytes], undo: AsyncExitStack) -> None:
-        self._process, self._undo = process, undo
-
-    async def read(self) -> bytes:
-        with suppress(asyncssh.Error, OSError):
-            return await self._process.stdout.read(_CHUNK)
-        return b""
-
-    async def write(self, data: bytes) -> None:
-        with suppress(asyncssh.Error, OSError):
-            self._process.stdin.write(data)
-            await self._process.stdin.drain()
-
-    def end_input(self) -> None:
-        with suppress(OSError):
-            self._process.stdin.write_eof()
+        super().__init__(process)
+        self._undo = undo
 
     async def wait(self) -> Result:
         with suppress(asyncssh.Error, OSError):

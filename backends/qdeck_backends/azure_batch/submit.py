@@ -84,7 +84,7 @@ async def find(
         with _unfinished(account, name):
             if read_only:
                 raise Refused("The cluster is read-only.")
-            tasks = [task for records in await job_lister.named(service, [name]) for task in records[1:]]
+            tasks = await job_lister.tasks_of(service, name)
             missing = [task.task_id or "" for task in tasks if task.native_state == ABSENT]
             # A job that has changed state was held, and is active only because the user released it.
             if receipt.hold and header.state == "active" and not found.get("previousState"):

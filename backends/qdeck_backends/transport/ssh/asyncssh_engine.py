@@ -29,7 +29,7 @@ _PLAIN_HOST_KEYS = "ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,ecdsa-sh
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
-class _AsyncsshChannel:
+class AsyncsshChannel:
     def __init__(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
         self._process = process
 
@@ -59,7 +59,7 @@ class _AsyncsshChannel:
 class _AsyncsshTerminal:
     def __init__(self, process: asyncssh.SSHClientProcess[bytes], host: str) -> None:
         self._process = process
-        self._channel = _AsyncsshChannel(process)
+        self._channel = AsyncsshChannel(process)
         self._host = host
         self._hung_up = False
 
@@ -112,7 +112,7 @@ class AsyncsshConnection:
         return not any(each.is_closed() for each in self._chain)
 
     async def open(self, line: str, *, small_window: bool) -> Channel:
-        return _AsyncsshChannel(
+        return AsyncsshChannel(
             await self._start(line, request_pty=False, window=_SMALL_WINDOW if small_window else _WINDOW)
         )
 
