@@ -84,6 +84,10 @@ async def kill(site: YarnSite, jobs: Sequence[Job]) -> Refusals:
     return refusals
 
 
+def not_alone_while_waiting(task: Job) -> str:
+    return f"This task can't be cancelled alone while it waits; kill {task.parent_id}, or the task once it runs."
+
+
 class _Kill:
     """One application, or some of its tasks."""
 
@@ -228,8 +232,7 @@ class _Kill:
         return {job.id: f"Not killed. {reason} {remedy}" for job in self._jobs}
 
     def _refuse_waiting(self, jobs: Sequence[Job]) -> Refusals:
-        reason = f"This task can't be cancelled alone while it waits; kill {self._app.id}, or the task once it runs."
-        return {job.id: reason for job in jobs if self._task_of(job).outcome is None}
+        return {job.id: not_alone_while_waiting(job) for job in jobs if self._task_of(job).outcome is None}
 
 
 def _clause(error: Exception) -> str:

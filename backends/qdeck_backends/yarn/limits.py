@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from qdeck_backends.yarn.nodes import short_name
+from qdeck_backends.yarn.nodes import fair_leaves, short_name
 from qdeck_backends.yarn.replies import Json, expecting, items
 from qdeck_store.limits import Limit, LimitKind, Per, Resource, Standing
 from qdeck_store.text.units import MIB
@@ -49,10 +49,8 @@ def _most_for_a_user(queue: Json) -> Json:
     return {key: most[key] if factor < 0 else min(most[key], int(least[key] * factor)) for key in _NOTHING}
 
 
-def _of_fair(queue: Json) -> Iterator[Limit]:
-    for child in items(queue.get("childQueues"), "queue"):
-        yield from _of_fair(child)
-    if "numActiveApps" in queue:
+def _of_fair(root: Json) -> Iterator[Limit]:
+    for queue in fair_leaves(root):
         name, used = short_name(queue["queueName"]), queue["usedResources"]
         yield from _of_resources(name, queue["maxResources"], used, Per.ALL)
         yield _limit(name, Resource.RUNNING_JOBS, queue.get("maxApps", 0), queue["numActiveApps"], Per.ALL)

@@ -155,7 +155,7 @@ def read_queues(reply: Any) -> list[LeafQueue]:
         if info["type"] == "capacityScheduler":
             return list(_capacity_leaves(info, stopped=False))
         if info["type"] == "fairScheduler":
-            return list(_fair_leaves(info["rootQueue"]))
+            return [_fair_leaf(queue) for queue in fair_leaves(info["rootQueue"])]
         if info["type"] == "fifoScheduler":
             return [LeafQueue("default", str(info["qstate"]).lower(), used=None, waiting=None)]
     raise BadReply(f"The ResourceManager's scheduler, {info['type']!r}, is not one that qdeck knows.")
@@ -209,20 +209,24 @@ def _partitions(queue: Json) -> dict[str, Json]:
     }
 
 
-def _fair_leaves(queue: Json) -> Iterator[LeafQueue]:
+def fair_leaves(queue: Json) -> Iterator[Json]:
     for child in items(queue.get("childQueues"), "queue"):
-        yield from _fair_leaves(child)
+        yield from fair_leaves(child)
     if "numActiveApps" in queue:
-        used, demand = queue["usedResources"], queue.get("demandResources")
-        details = [
-            ("Fair share", format_size(queue["fairResources"]["memory"] * MIB)),
-            ("At most", format_size(queue["maxResources"]["memory"] * MIB)),
-            ("Policy", str(queue["schedulingPolicy"])),
-            *_usage(used, queue["numActiveApps"], queue["numPendingApps"]),
-        ]
-        waiting = max(0, demand["vCores"] - used["vCores"]) if demand else None
-        limit = queue["maxResources"]["vCores"]
-        yield LeafQueue(queue["queueName"], "running", used["vCores"], waiting, limit=limit, details=tuple(details))
+        yield queue
+
+
+def _fair_leaf(queue: Json) -> LeafQueue:
+    used, demand = queue["usedResources"], queue.get("demandResources")
+    details = [
+        ("Fair share", format_size(queue["fairResources"]["memory"] * MIB)),
+        ("At most", format_size(queue["maxResources"]["memory"] * MIB)),
+        ("Policy", str(queue["schedulingPolicy"])),
+        *_usage(used, queue["numActiveApps"], queue["numPendingApps"]),
+    ]
+    waiting = max(0, demand["vCores"] - used["vCores"]) if demand else None
+    limit = queue["maxResources"]["vCores"]
+    return LeafQueue(queue["queueName"], "running", used["vCores"], waiting, limit=limit, details=tuple(details))
 
 
 def _usage(used: Json, active: int | None, pending: int | None) -> list[tuple[str, str]]:

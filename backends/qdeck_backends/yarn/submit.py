@@ -22,6 +22,7 @@ from qdeck_backends.jobscript.folders import storage_on_host
 from qdeck_backends.transfer.storage import Storage
 from qdeck_backends.transport.base import Command
 from qdeck_backends.yarn import script
+from qdeck_backends.yarn.actions import not_alone_while_waiting
 from qdeck_backends.yarn.applications import UNDECIDED, application_id, tidy
 from qdeck_backends.yarn.archives import starting_pieces
 from qdeck_backends.yarn.hdfs import hdfs_path, in_hdfs
@@ -169,7 +170,7 @@ async def cancel_kept(site: YarnSite, jobs: Sequence[Job]) -> tuple[list[Job], R
             if not entry.job.state.is_final and (app_id in named or all(each.id in named for each in entry.jobs())):
                 kept[app_id] = site.kept.end(entry, State.CANCELLED, site.transport.clock.now())
     refusals = {
-        job.id: f"This task can't be cancelled alone while it waits; kill {job.parent_id}, or the task once it runs."
+        job.id: not_alone_while_waiting(job)
         for job in jobs
         if job.parent_id in kept and not kept[job.parent_id].job.state.is_final
     }
