@@ -142,8 +142,8 @@ class Transport(Protocol):
     async def run_all(self, commands: Sequence[Command]) -> list[Result]:
         """Run in order, in one round trip."""
 
-    def stream(self, command: Command, *, stderr_fails: bool = False) -> AsyncGenerator[bytes, None]:
-        """Stdout in chunks. Ends in CommandFailed on a non-zero status, or with `stderr_fails` on any stderr."""
+    def stream(self, command: Command) -> AsyncGenerator[bytes, None]:
+        """Stdout in chunks. Ends in CommandFailed on a non-zero status."""
 
     async def open_terminal(self, command: Command, window: Window) -> Terminal: ...
 

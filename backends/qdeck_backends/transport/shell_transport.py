@@ -95,7 +95,7 @@ class ShellTransport:
             results += await runner.run_all(script, batch)
         return results
 
-    async def stream(self, command: Command, *, stderr_fails: bool = False) -> AsyncGenerator[bytes, None]:
+    async def stream(self, command: Command) -> AsyncGenerator[bytes, None]:
         runner = await self._checked()
         script = await runner.script(command)
         self._count([command])
@@ -103,7 +103,7 @@ class ShellTransport:
             while chunk := await answer.read(reply.MAX_STREAM):
                 yield chunk
         runner.note_status(answer.status)
-        if answer.status or (stderr_fails and answer.stderr.strip()):
+        if answer.status:
             raise CommandFailed(program_of(command), Result(answer.status, b"", answer.stderr))
 
     async def open_terminal(self, command: Command, window: Window) -> Terminal:

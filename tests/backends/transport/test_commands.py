@@ -128,13 +128,13 @@ async def test_replies_are_limited(transport, monkeypatch):
 
 
 async def test_streams(transport):
-    async def whole(command, **options):
-        return b"".join([chunk async for chunk in transport.stream(command, **options)])
+    async def whole(command):
+        return b"".join([chunk async for chunk in transport.stream(command)])
 
     assert await whole(Command(["seq", "500000"])) == b"".join(b"%d\n" % n for n in range(1, 500001))
     assert await whole(sh("echo a; echo b >&2")) == b"a\n"
     with pytest.raises(CommandFailed, match="sh failed: b"):
-        await whole(sh("echo a; echo b >&2"), stderr_fails=True)
+        await whole(sh("echo a; echo b >&2; exit 1"))
     with pytest.raises(CommandFailed, match="status 3"):
         await whole(sh("echo a; exit 3"))
     sleeper = Sleeper()
