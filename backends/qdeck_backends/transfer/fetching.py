@@ -132,13 +132,13 @@ class Fetch:
         return structs.replace(self._result, names=sorted(self._result.names), kept=sorted(self._result.kept))
 
     def _note_unmatched(self, names: Sequence[str]) -> None:
-        """Where no pattern matches, that is plain from the result."""
+        """If nothing was found at all, the empty result says so, and no pattern is singled out."""
         for written, pattern in zip(self._request.patterns, self._patterns, strict=True):
             if names and not any(map(pattern.matches, names)):
                 self._result.failed[written] = "nothing in the job's folder matches it"
 
     def _outside_repositories_here(self, names: Iterable[str]) -> list[str]:
-        """Even a file that a repository lacks can take it back to an old commit."""
+        """Nothing goes into a .git that was here already: even a new file in it can bring back an old commit."""
         found = {name: repository_of(name) for name in names}
         ours = {repository_of(name) for name in self._past.copies if self._fetched_before(name)}
         foreign = {each for each in set(found.values()) - ours if each and os.path.lexists(self._target(each))}
@@ -154,11 +154,10 @@ class Fetch:
         contents = await storage.contents(starts if self._patterns else [source])
         environments = folders_with_markers(contents.files) if self._request.only_results else set()
         fetched_into_it = self._fetched_into(folder_here.resolve()) if folder_here else set()
-
-        lent = _inputs_in_row_folders(contents.files)
+        row_inputs = _inputs_in_row_folders(contents.files)
 
         def is_wanted(name: str) -> bool:
-            if name in fetched_into_it or name in lent:
+            if name in fetched_into_it or name in row_inputs:
                 return False
             if self._request.only_results and (folder := cache_or_environment(name, environments)):
                 if not is_tools_own(folder) and name not in self._past.uploaded:
@@ -223,9 +222,12 @@ class Fetch:
         return False
 
     def _replaceable(self, name: str) -> set[str]:
-        """What was uploaded, and what an earlier fetch of this job wrote, unless that was its last word."""
-        last_words = {copy.hash for copy in self._fetched_before(name) if copy.changed_at and self._past.has_successor}
-        hashes = {copy.hash for copy in self._fetched_before(name)} - last_words
+        """The hashes of what was uploaded, and of what an earlier fetch of this job wrote.
+
+        A copy that was fetched after the job's end stays if a later job has had the folder, as it may be the only one.
+        """
+        final = {copy.hash for copy in self._fetched_before(name) if copy.changed_at and self._past.has_successor}
+        hashes = {copy.hash for copy in self._fetched_before(name)} - final
         return hashes | {self._past.uploaded[name].hash} if name in self._past.uploaded else hashes
 
     def _note_arrival(self, name: str, size: int, digest: str) -> None:

@@ -27,7 +27,7 @@ _BLOCK = 64 * KIB
 # This much goes inside the next request, which saves two round trips.
 _MOST_INLINE = 128 * KIB
 _CHUNK = 256 * KIB
-# The host hashes what it has, and joins the parts, without a word.
+# In seconds. The host prints nothing while it hashes what it has and joins the parts.
 PATIENCE = 3600
 
 
@@ -62,7 +62,7 @@ class Piece(NamedTuple):
 
 
 async def send_pieces(transport: Transport, folder: str, pieces: Sequence[Piece], report: Report) -> list[Command]:
-    """Each is in `folder` under its name once the commands that this gives have run too."""
+    """Gives the commands that finish the sending. Once the caller has run them, each piece is in `folder`."""
     pieces = list({piece.name: piece for piece in pieces}.values())
     if sum(piece.size for piece in pieces) <= _MOST_INLINE:
         archive = await asyncio.to_thread(lambda: b"".join(chunk for chunk, _ in _archive(pieces, {})))

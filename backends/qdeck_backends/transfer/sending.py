@@ -76,7 +76,8 @@ class Upload:
     async def compare(self, *, overwrite: bool, exact: bool, is_put: bool = False) -> None:
         """With `exact`, the job must get these very versions, so a newer one on the cluster is a conflict too.
 
-        So it is for a `put`. That keeps nothing of what it replaces, so it also spares the last copy of another file.
+        It is one for a `put` as well. A `put` keeps no copy of what it replaces, so there it is also a conflict to
+        replace the last copy of some other file that was sent under the same name.
         """
         contents = await contents_if_any(self._storage, self._files)
         if locked := [name for name in contents.unreadable if self._is_in_the_way(name)]:
