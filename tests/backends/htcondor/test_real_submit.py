@@ -212,14 +212,33 @@ async def test_a_result_replaces_its_earlier_version_whole_and_tasks_keep_each_o
     assert not list(folder.rglob(".qdeck-part*"))
 
 
-async def test_tasks_that_end_together_keep_each_others_files_in_a_new_subfolder(pool):
+def ending_together(folder, count):
+    return f"mktemp {folder}/here-XXXXXX; until [ $(ls {folder}/here-* | wc -l) = {count} ]; do sleep 0.1; done"
+
+
+def versions(folder, pattern):
+    return sorted(path.read_text() for path in folder.glob(pattern))
+
+
+async def test_tasks_that_end_together_keep_each_others_files_however_many(pool):
     folder = pool.bed.workdir()
-    wait = f"touch {folder}/here-$QDECK_TASK_ID; until ls {folder}/here-1 {folder}/here-2; do sleep 0.1; done"
-    line = f"mkdir -p o/p; echo $QDECK_TASK_ID >o/p/model; echo alike >o/same; {wait}"
+    many = 'for i in $(seq 150); do echo $QDECK_TASK_ID >"o/own $QDECK_TASK_ID $i"; done'
+    alike = 'echo $QDECK_TASK_ID | tee "o/p/the model" >summary; echo alike >o/same'
+    line = f"mkdir -p o/p; {many}; {alike}; {ending_together(folder, 2)}"
     for task in await pool.submit(line, array="1-2", workdir=str(folder)):
         await pool.output(task)
-    assert sorted(path.read_text() for path in folder.glob("o/p/model*")) == ["1\n", "2\n"]
-    assert (folder / "o/p/model").exists() and (folder / "o/same").read_text() == "alike\n"
+    assert versions(folder, "o/p/the model*") == versions(folder, "summary*") == ["1\n", "2\n"]
+    assert (folder / "o/p/the model").exists() and (folder / "summary").exists()
+    assert versions(folder, "o/same*") == ["alike\n"]
+    assert versions(folder, "o/own*") == ["1\n"] * 150 + ["2\n"] * 150
+
+
+async def test_jobs_that_end_together_in_one_folder_keep_each_others_files(pool):
+    folder = pool.bed.workdir()
+    line = f"mkdir o; echo $0 | tee o/model >summary; {ending_together(folder, 2)}"
+    for job in [await pool.submit(line.replace("$0", word), workdir=str(folder)) for word in "ab"]:
+        await pool.output(job)
+    assert versions(folder, "o/model*") == versions(folder, "summary*") == ["a\n", "b\n"]
 
 
 async def test_an_archive_of_the_first_release_is_resumed(pool):

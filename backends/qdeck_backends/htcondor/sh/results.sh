@@ -46,9 +46,10 @@ drop_our_own() {
 chirp() { condor_chirp "$@" </dev/null >/dev/null 2>&1; }
 put() { chirp put -perm "$([ -x "$1" ] && echo 755 || echo 644)" "$1" "$2"; }
 ad() { sed -n "s/^$1 = //p" "$_CONDOR_JOB_AD"; }
-results() { find . -path ./.qdeck -prune -o -path ./qdeck-checkpoints -prune -o ! -type d -print; }
+find_results() { find . -path ./.qdeck -prune -o -path ./qdeck-checkpoints -prune -o ! -type d "$@"; }
+results() { find_results -print; }
 
-# The results under the folder $1 whose names the job's folder has already. With $2, the others in those folders too.
+# The results under the folder $1 whose names the job's folder has already.
 replacements() (
   export LC_ALL=C
   taken=$(mktemp "$sandbox/.qdeck-taken.XXXXXX") || exit
@@ -57,11 +58,11 @@ replacements() (
   for each in "$1"/* "$1"/.[!.]* "$1"/..?*; do
     case $each in ./.qdeck | ./qdeck-checkpoints | *[[:cntrl:]]*) continue ;; esac
     if [ -d "$each" ]; then printf 'd %s\n' "$each"; elif [ -f "$each" ]; then printf 'f %s\n' "$each"; fi
-  done | awk -v all="$2" '
+  done | awk '
     BEGIN { while ((getline line <ARGV[1]) > 0) taken[line]; ARGC = 1 }
     { name = $0; sub(/.*\//, "", name) }
-    name in taken || (all && $1 == "f")' "$taken" | while IFS= read -r line; do
-    case $line in d*) replacements "${line#? }" "$2" ;; *) printf '%s\n' "${line#? }" ;; esac
+    name in taken' "$taken" | while IFS= read -r line; do
+    case $line in d*) replacements "${line#? }" ;; *) printf '%s\n' "${line#? }" ;; esac
   done
 )
 
@@ -99,19 +100,53 @@ note_task_results() {
     began=$first
   fi
   ! chirp access "$notes.$is_task" f || chirp fetch "$notes.$is_task" ../.qdeck-written
-  { find . -path ./.qdeck -prune -o -path ./qdeck-checkpoints -prune -o -type f -exec cksum {} +; cat ../.qdeck-written; } |
+  cat ../.qdeck-sums ../.qdeck-written |
     awk '{ name = $0; sub(/^[0-9]+ [0-9]+ /, "", name) } !seen[name]++' >../.qdeck-writing &&
     put ../.qdeck-writing "$notes.$is_task"
 } 2>/dev/null
 
-# Chirp makes no folders, so HTCondor brings the files of a new one, and would write one task's over another's. So a task
-# first claims each such name, with a link to its notes. If another has claimed it for other data, ours takes a new name.
-claim_new_names() {
-  results | while IFS= read -r file; do
-    if [ "${file%/*}" = . ] || [ ! -f "$file" ] || chirp access "$file" f; then continue; fi
-    claim=$notes.claim-$(printf %s "$file" | cksum | tr ' ' -)
-    if chirp link "$notes.$is_task" "$claim" || ! chirp fetch "$claim" ../.qdeck-claim; then continue; fi
-    grep -Fqx "$(cksum <"$file") $file" ../.qdeck-claim || { mv "$file" "$file.from-$stamp" && printf '%s\n' "${file#./}"; }
+# HTCondor brings the files that are new to the folder, and would write one run's over another's that ends with it. So
+# each run first adds a claim for each result to one list: TIME SUBMIT TASK CHECKSUM SIZE NAME. This prints the names that
+# another run claimed first for other data: as `wanted NAME`, or as `coming NAME` if two may still bring the same data.
+claim_names() (
+  export LC_ALL=C
+  claims=.qdeck/records/claims own="$(date +%s) $(ad QdeckTag | tr -d '"') ${is_task:--}"
+  chirp access .qdeck/records w || exit
+  # Chirp appends in blocks, between which another run's can land. Empty lines keep each claim inside one block.
+  awk -v own="$own" '{
+    line = own " " $0 "\n"
+    if (used + length(line) > 4096) { while (used++ < 4096) print ""; used = 0 }
+    printf "%s", line
+    used += length(line)
+  }' ../.qdeck-sums >../.qdeck-claims
+  # Runs whose files are still on their way made the latest claims, so only the end of the list is read.
+  from=$(($(size_in_folder $claims) - 16 * $(wc -c <../.qdeck-claims) - 1048576))
+  [ "$from" -gt 0 ] || from=0
+  chirp put -mode wca -perm 644 ../.qdeck-claims $claims || exit
+  condor_chirp read -offset "$from" $claims $(($(size_in_folder $claims) - from)) </dev/null |
+    awk -v own="$own" -v began="${began:-0}" '
+      BEGIN { split(own, ours, " ") }
+      NF < 6 { next }
+      { data = $4 " " $5; name = $0; sub(/^[^ ]+ [^ ]+ [^ ]+ [^ ]+ [^ ]+ /, "", name) }
+      $2 == ours[2] && $3 == ours[3] {
+        if ($1 != ours[1] || !(name in first) || (first[name] == data && !(name in differs))) next
+        print (name in repeated ? "coming " : "wanted ") name
+        next
+      }
+      $2 != ours[2] && $1 < began { next }
+      !(name in first) { first[name] = data; next }
+      first[name] != data { differs[name]; next }
+      !(name in differs) { repeated[name] }'
+) 2>/dev/null
+
+size_in_folder() {
+  condor_chirp stat "$1" </dev/null | awk '$1 == "size:" { size = $2 } END { print size == "" ? 0 : size }'
+}
+
+# Gives new names to the results that are still here and that `claim_names` called $1, and prints the first of them.
+give_way() {
+  sed -n "s/^$1 //p" ../.qdeck-contested | while IFS= read -r file; do
+    [ -f "$file" ] && mv "$file" "$file.from-$stamp" && printf '%s\n' "${file#./}"
   done | sed -n 1p
 }
 
@@ -140,12 +175,12 @@ send_replacements() {
   is_task=$(ad QdeckTask) stamp=$id-$(date +%s) lock=.qdeck/records/$(ad QdeckTag | tr -d '"').turn
   [ -n "$is_task" ] && began=$(ad QDate) || began=$(ad JobCurrentStartDate)
   [ -n "$(results | head -n 1)" ] || return 0
+  # Tasks often write the same data under one name. A lone job's results are not read through for that.
+  if [ -n "$is_task" ]; then find_results -exec cksum {} +; else results | sed "s/^/$id - /"; fi >../.qdeck-sums 2>/dev/null
+  claim_names >../.qdeck-contested
   [ -z "$is_task" ] || note_task_results
-  [ -n "$is_task" ] && [ "$(results | wc -l)" -le 20 ] && all=1 || all=
-  [ -z "$all" ] || contested=$(claim_new_names)
-  [ -z "$contested" ] ||
-    echo "Another task wrote some files of the same names at the same time, so this one's go by names such as $contested.from-$stamp."
-  replacements . "$all" | head -n 500 | {
+  yielded=$(give_way coming)
+  replacements . | head -n 500 | {
     while IFS= read -r file; do
       part=${file%/*}/.qdeck-part-$stamp
       chirp access "${file%/*}" w || continue
@@ -165,6 +200,9 @@ send_replacements() {
     [ -z "$unsent" ] ||
       echo "Some results could not replace their earlier versions, so they go by names such as $unsent.from-$stamp."
   }
+  yielded=$(give_way wanted | grep . || printf %s "$yielded")
+  [ -z "$yielded" ] ||
+    echo "Another task or job wrote files of the same names first, so this one's go by names such as $yielded.from-$stamp."
 }
 
 # HTCondor sends nothing back from a job that it removes. Chirp can, but it makes no folders, and in 23.9 a file for a
