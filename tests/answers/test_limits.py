@@ -135,20 +135,20 @@ def test_yarn_s_user_limits(hpc):
 @on("slurm", "gridengine", "htcondor")
 def test_a_colleague_s_jobs_are_listed_on_request_and_not_stored(hpc, qdeck):
     submit, kill = {
-        "slurm": ("sbatch --hold -J theirs -a 1-3 --wrap true", "scancel -n theirs"),
-        "gridengine": ("qsub -h -N theirs -t 1-3 -b y true", "qdel theirs"),
+        "slurm": ("sbatch --hold -J colleagues -a 1-3 --wrap true", "scancel -n colleagues"),
+        "gridengine": ("qsub -h -N colleagues -t 1-3 -b y true", "qdel colleagues"),
         "htcondor": (
-            "condor_submit executable=/bin/true hold=true batch_name=theirs /dev/null -queue 3",
+            "condor_submit executable=/bin/true hold=true batch_name=colleagues /dev/null -queue 3",
             "condor_rm $USER",
         ),
     }[hpc.service]
     hpc.shell(submit, "lab-other")
     try:
         user = hpc.bed.user("lab-other")
-        (job,) = qdeck.json("jobs", "--user", user, "theirs")
+        (job,) = qdeck.json("jobs", "--user", user, "colleagues")
         assert (job["user"], job["tasks"]) == (user, {"held": 3})
-        assert len(qdeck.json("jobs", "--user", user, "--tasks", "theirs")) == 3
-        assert qdeck.json("jobs", "theirs") == []
+        assert len(qdeck.json("jobs", "--user", user, "--tasks", "colleagues")) == 3
+        assert qdeck.json("jobs", "colleagues") == []
     finally:
         hpc.shell(kill, "lab-other")
 
