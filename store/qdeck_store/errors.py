@@ -63,6 +63,10 @@ class StoreError(QdeckError):
     """The store can't be used."""
 
 
+def os_error_sentence(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a sentence about a misspelt word: its likeliest meaning, or a full stop."""
     close = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0.7)

@@ -52,3 +52,14 @@ def test_a_notebook_is_started_and_opened(bed, qdeck, wait_until):
     terminal.wait_for(re.compile(r"Opened http://127\.0\.0\.1:\d+/lab"), timeout=120)
     terminal.wait_for("⇄ notebook")
     assert "token" not in terminal.text
+
+
+def test_a_local_file_that_cannot_be_read_gives_a_notice(qdeck):
+    (qdeck.root / ".ssh/config").mkdir(parents=True)
+    qdeck.submit("local", "--", "sleep", "600")
+    terminal = qdeck.terminal(size=(120, 24))
+    terminal.wait_for("● running")
+    terminal.press("V")
+    terminal.wait_for("directory.")
+    terminal.press("w")
+    terminal.wait_for("Forward a port of local:1")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from qdeck_store.config.paths import Paths
 from qdeck_store.db import damage_notices
 from qdeck_store.db.reader import DatabaseError
-from qdeck_store.errors import QdeckError, StoreError, UsageError
+from qdeck_store.errors import QdeckError, StoreError, UsageError, os_error_sentence
 from qdeck_tui.commands.output import warn
 
 COMPLETION_VARIABLE = "_QDECK_COMPLETE"
@@ -83,7 +83,7 @@ def main() -> None:
     except OSError as error:
         # Such as a full disk behind stdout, where flushing it at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        warn(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        warn(os_error_sentence(error))
         status = QdeckError.exit_status
     if COMPLETION_VARIABLE not in os.environ:
         _tell_of_damage()

@@ -15,7 +15,7 @@ from qdeck_store.config.paths import Paths
 from qdeck_store.db.clusters import partly_listed, recent_notices
 from qdeck_store.db.limits import coming_maintenance, read_at
 from qdeck_store.db.sessions import kept_in_live_jobs
-from qdeck_store.errors import StoreError
+from qdeck_store.errors import Refused, StoreError, os_error_sentence
 from qdeck_store.limits import Limit
 from qdeck_store.profile import Ability, Operation, TargetKind
 from qdeck_store.records import Cluster, Job, Node, Pool, Scratch
@@ -72,20 +72,20 @@ class DashboardSession:
 
     async def run(self, use_case: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Carry out one of `qdeck`'s use cases in a thread."""
-
-        def call() -> T:
-            with self.for_request() as session:
-                return use_case(session, *args, **kwargs)
-
-        return await in_thread(call)
+        answer, _ = await self.run_noting(lambda session: use_case(session, *args, **kwargs))
+        return answer
 
     async def run_noting(self, use_case: Callable[[Session], T]) -> tuple[T, list[str]]:
         """Like `run`, and also gives what it had to say beside its answer."""
         notes: list[str] = []
 
         def call() -> T:
-            with self.for_request(note=notes.append) as session:
-                return use_case(session)
+            try:
+                with self.for_request(note=notes.append) as session:
+                    return use_case(session)
+            except OSError as error:
+                # A local file that can't be read is worth a notice, and not the end of the dashboard.
+                raise Refused(os_error_sentence(error)) from error
 
         return await in_thread(call), notes
 

@@ -227,7 +227,7 @@ class Browser(Screen[None]):
                 got = await self._session.run(
                     remote_files.get_one, remote, target, is_folder=is_folder, progress=on_loop(report)
                 )
-                got.raise_if_incomplete()
+                remote_files.raise_if_incomplete([got])
                 app.notify(f"Downloaded {plural(len(got.paths), 'file')} to {short(target)}")
             except QdeckError as error:
                 app.notify(str(error), title="Not all was downloaded", severity="error")

@@ -71,7 +71,12 @@ async def open_in_code(view: View[Any], job: Job) -> None:
     def question(width: int) -> list[Line]:
         return wrapped("VS Code reaches jobs through ssh, so ~/.ssh/config needs an Include line for qdeck.", width)
 
-    if await view.session.run(ssh_access.is_installed):
+    try:
+        is_installed = await view.session.run(ssh_access.is_installed)
+    except QdeckError as error:
+        view.notify(str(error), severity="error")
+        return
+    if is_installed:
         await start()
     else:
         await view.app.push_screen(
