@@ -2,7 +2,6 @@
 
 import posixpath
 import shlex
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -40,7 +39,7 @@ from qdeck_store.profile import Ability
 from qdeck_store.records import Job
 from qdeck_store.states import WAITING, Cause, Health, State
 from qdeck_store.text.safe import listed, printable
-from qdeck_store.text.times import epoch, iso
+from qdeck_store.text.times import epoch, format_to_the_second, iso
 
 # A launcher such as torchrun writes a long report after the line that tells the cause.
 _STDERR_LINES, _LINES_SEARCHED = 10, 200
@@ -236,9 +235,8 @@ class Why(Struct, frozen=True, kw_only=True):
 
     def _headlines(self) -> list[str]:
         lines = [self.summary]
-        if self.expected_start:
-            local = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch(self.expected_start)))
-            lines.append(f"It is expected to start at {local}.")
+        if expected := epoch(self.expected_start):
+            lines.append(f"It is expected to start at {format_to_the_second(expected)}.")
         return [*lines, self.advice] if self.advice else lines
 
     def __str__(self) -> str:

@@ -22,7 +22,7 @@ from qdeck_store.errors import UsageError, suggestion
 from qdeck_store.records import Job
 from qdeck_store.states import LIVE, STATE_WORDS, Health, State
 from qdeck_store.text.safe import printable
-from qdeck_store.text.times import iso
+from qdeck_store.text.times import format_to_the_second, iso
 
 # A submit that has had no reply for longer than this is called unanswered.
 _USUAL_REPLY = 3
@@ -93,7 +93,7 @@ def _note_unanswered_submits(session: Session, clusters: Clusters) -> None:
     for cluster, sent_at, name, is_lost in session.reader.unanswered_submits(now - _MENTIONED_FOR, now - _USUAL_REPLY):
         if cluster in clusters:
             which = f"The submit of {printable(name)}" if name else "The submit"
-            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(sent_at))
+            when = format_to_the_second(sent_at)
             fate = "left no trace there." if is_lost else "has had no reply; qdeck is still looking for it."
             session.note(f"{which} to {cluster} at {when} {fate}")
 

@@ -45,7 +45,7 @@ def results(
     if not job.state.is_final:
         freshened(session, job.cluster)
         job = as_stored(session, job)
-    tasks = session.reader.tasks(job.uid) if job.tasks else [job]
+    tasks = session.reader.tasks_or_itself(job)
     now = as_of(job.cluster, session.clusters())
     rows = {task.uid: _without_values(task, now) for task in tasks}
     whole = array_or_itself(session, job)

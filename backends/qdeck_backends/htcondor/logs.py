@@ -7,6 +7,7 @@ from qdeck_backends.htcondor.ids import native_id
 from qdeck_backends.htcondor.shells import in_job
 from qdeck_backends.interface import Stream
 from qdeck_backends.transfer.remote_files import parse_range, range_command, read_range
+from qdeck_backends.transfer.storage import range_within
 from qdeck_backends.transport.base import Transport
 from qdeck_store.answers import LogChunk
 from qdeck_store.errors import Refused
@@ -51,7 +52,7 @@ async def read(transport: Transport, location: str, offset: int, length: int) ->
     if tail.status != 0:
         return await read_range(transport, path, offset, length)
     if (size := len(tail.stdout)) < TAIL_SIZE:
-        start = min(size, offset if offset >= 0 else max(0, size + offset))
+        start, length = range_within(size, offset, length)
         return LogChunk(tail.stdout[start : start + length], start, size)
     # condor_tail gives neither the size nor a range.
     for name in (f"_condor_{stream}", posixpath.basename(path), path):

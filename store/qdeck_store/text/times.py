@@ -19,5 +19,9 @@ def format_moment(moment: float) -> str:
     return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M", local)
 
 
+def format_to_the_second(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
 def format_date(moment: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(moment))

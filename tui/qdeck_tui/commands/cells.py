@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from qdeck.job_words import state_note
 from qdeck_store.records import Job
-from qdeck_store.text.times import epoch
+from qdeck_store.text.times import epoch, format_to_the_second
 from qdeck_store.text.units import format_duration, format_size, plural
 
 
@@ -23,7 +23,7 @@ def age(iso_time: str | None) -> str | None:
 
 
 def local_time(moment: float | None) -> str | None:
-    return None if moment is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+    return None if moment is None else format_to_the_second(moment)
 
 
 def share(used: int | None, total: int | None, show: Callable[[int], str] = str) -> str | None:
