@@ -34,7 +34,7 @@ def polled(session: Session, name: str | None = None) -> dict[str, Cluster]:
     """One cluster or all, waiting for the first poll of any that has had none."""
 
     def chosen() -> dict[str, Cluster]:
-        return {name: session.cluster(name)} if name else session.clusters()
+        return session.clusters() if name is None else {name: session.cluster(name)}
 
     if any(each.polled_at is None and each.error in (None, DAEMON_DOWN) for each in chosen().values()):
         refresh(session, name, only="unpolled")

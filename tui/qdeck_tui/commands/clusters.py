@@ -11,8 +11,8 @@ from qdeck_store.config.loading import CLUSTER_FIELDS
 from qdeck_store.forms import Field, Kind
 from qdeck_store.jobfile.building import SHELL_FIELDS
 from qdeck_tui.commands import cells
-from qdeck_tui.commands.completion import complete_cluster
 from qdeck_tui.commands.field_options import field_options, typed
+from qdeck_tui.commands.names import CLUSTER
 from qdeck_tui.commands.options import cluster_option, json_option, yes_option
 from qdeck_tui.commands.output import ask, print_json, print_table, say, warn
 from qdeck_tui.commands.session import open_session
@@ -98,7 +98,7 @@ def _tell_of_demands(session: Session, name: str) -> None:
 
 
 @clusters.command()
-@click.argument("name", shell_complete=complete_cluster)
+@click.argument("name", type=CLUSTER)
 @field_options(_DEFAULTS_FIELDS)
 def defaults(name: str, **flags: Any) -> None:
     """Set what every job on a cluster asks for, such as an account.
@@ -125,7 +125,7 @@ def defaults(name: str, **flags: Any) -> None:
 
 
 @clusters.command()
-@click.argument("old", shell_complete=complete_cluster)
+@click.argument("old", type=CLUSTER)
 @click.argument("new")
 def rename(old: str, new: str) -> None:
     """Give a cluster another name.
@@ -142,7 +142,7 @@ def rename(old: str, new: str) -> None:
 
 
 @clusters.command()
-@click.argument("name", shell_complete=complete_cluster)
+@click.argument("name", type=CLUSTER)
 @yes_option
 def remove(name: str, yes: bool) -> None:
     """Remove a cluster from the config file.
@@ -160,7 +160,7 @@ def remove(name: str, yes: bool) -> None:
 
 
 @click.command()
-@click.argument("name", required=False, metavar="[CLUSTER]", shell_complete=complete_cluster)
+@click.argument("name", required=False, metavar="[CLUSTER]", type=CLUSTER)
 @cluster_option
 @json_option
 @click.pass_context

@@ -1,32 +1,10 @@
-"""Shell completion. It reads the store alone, and never starts the daemon."""
+"""The scripts that set up tab completion."""
 
-import re
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
-from qdeck_store.config.paths import Paths
-from qdeck_store.db.reader import DatabaseError, Reader
-from qdeck_store.errors import QdeckError
 from qdeck_tui.commands import COMPLETION_VARIABLE
-
-_MOST_OFFERED = 200
-
-
-def complete_cluster(context: click.Context, parameter: Any, typed: str) -> list[str]:
-    with suppress(QdeckError, DatabaseError):
-        return [cluster.name for cluster in Reader(Paths.current()).clusters() if cluster.name.startswith(typed)]
-    return []
-
-
-def complete_ref(context: click.Context, parameter: Any, typed: str) -> list[str]:
-    with suppress(QdeckError, DatabaseError):
-        refs = Reader(Paths.current()).refs_starting_with(typed, _MOST_OFFERED)
-        # The shell inserts these unquoted.
-        return [ref for ref in refs if re.fullmatch(r"[\w:./+-]+", ref)]
-    return []
 
 
 @click.command()

@@ -10,8 +10,8 @@ from qdeck.refs import find_job, find_jobs
 from qdeck_store.answers import ActionResult
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile.building import RESIZE_FIELDS, RESTART_FIELDS
-from qdeck_tui.commands.completion import complete_ref
 from qdeck_tui.commands.field_options import field_options, typed
+from qdeck_tui.commands.names import REF
 from qdeck_tui.commands.options import cluster_option_for, json_option, ref_argument, refs_argument, yes_option
 from qdeck_tui.commands.output import ProgressBar, print_json, say, warn
 from qdeck_tui.commands.session import open_session
@@ -21,7 +21,7 @@ def _action(name: str, description: str, state: str) -> click.Command:
     examples = f"Examples:\n  qdeck {name} hpc:77\n  qdeck {name} --filter 'name:test state:{state}'"
 
     @click.command(name, help=f"{description}\n\n\b\n{examples}")
-    @click.argument("refs", nargs=-1, metavar="REF...", shell_complete=complete_ref)
+    @click.argument("refs", nargs=-1, metavar="REF...", type=REF)
     @click.option(
         "--filter", "job_filter", metavar="FILTER", help="Act on your jobs and tasks that match, after asking."
     )

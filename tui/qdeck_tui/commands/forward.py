@@ -4,14 +4,14 @@ import click
 
 from qdeck import forwarding
 from qdeck.refs import find_job
-from qdeck_tui.commands.completion import complete_ref
+from qdeck_tui.commands.names import REF
 from qdeck_tui.commands.options import json_option
 from qdeck_tui.commands.output import print_json, print_table, say, warn
 from qdeck_tui.commands.session import open_session
 
 
 @click.command()
-@click.argument("ref", required=False, shell_complete=complete_ref)
+@click.argument("ref", required=False, type=REF)
 @click.argument("ports", required=False, metavar="[[LOCAL:]PORT]")
 @click.option(
     "--stop",

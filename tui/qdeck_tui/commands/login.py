@@ -8,12 +8,12 @@ import click
 from qdeck import checking, cluster_setup
 from qdeck_store.config.paths import Paths
 from qdeck_store.db import damage_notices
-from qdeck_tui.commands.completion import complete_cluster
+from qdeck_tui.commands.names import CLUSTER
 from qdeck_tui.commands.options import json_option, yes_option
 from qdeck_tui.commands.output import ProgressBar, ask, print_json, say
 from qdeck_tui.commands.session import open_session
 
-cluster_argument = click.argument("cluster", required=False, shell_complete=complete_cluster)
+cluster_argument = click.argument("cluster", required=False, type=CLUSTER)
 
 
 @click.command()

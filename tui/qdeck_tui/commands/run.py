@@ -15,8 +15,8 @@ from qdeck_store.records import Job
 from qdeck_store.states import State
 from qdeck_store.text.safe import listed, printable
 from qdeck_tui.commands import INTERRUPTED
-from qdeck_tui.commands.completion import complete_ref
 from qdeck_tui.commands.interrupting import stays
+from qdeck_tui.commands.names import REF
 from qdeck_tui.commands.options import json_option, ref_argument
 from qdeck_tui.commands.output import LiveLines, ProgressBar, print_exactly, print_json, wants_colour, warn, warn_of
 from qdeck_tui.commands.session import open_session
@@ -100,7 +100,7 @@ def _short(path: str) -> str:
 
 @click.command()
 @ref_argument
-@click.argument("other", required=False, metavar="[REF]", shell_complete=complete_ref)
+@click.argument("other", required=False, metavar="[REF]", type=REF)
 @json_option
 def diff(ref: str, other: str | None, as_json: bool) -> None:
     """Show how your code differs from the code that a job ran.

@@ -10,14 +10,14 @@ from qdeck.shells import Place, in_job, on_login_host, open_shell
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile.building import SHELL_FIELDS, build_shell
 from qdeck_store.records import Job
-from qdeck_tui.commands.completion import complete_cluster, complete_ref
 from qdeck_tui.commands.field_options import field_options, typed
+from qdeck_tui.commands.names import CLUSTER, REF
 from qdeck_tui.commands.options import cluster_option_for, ref_argument
 from qdeck_tui.commands.session import open_session
 
 
 @click.command()
-@click.argument("ref", required=False, shell_complete=complete_ref)
+@click.argument("ref", required=False, type=REF)
 @cluster_option_for("Where to start a new interactive job.")
 @field_options(SHELL_FIELDS)
 @click.option("--node", help="Log in to this node of a cloud pool instead.")
@@ -57,7 +57,7 @@ def shell(ref: str | None, cluster: str | None, node: str | None, keep: bool, **
 
 
 @click.command()
-@click.argument("ref", required=False, shell_complete=complete_ref)
+@click.argument("ref", required=False, type=REF)
 def attach(ref: str | None) -> int:
     """Return to a shell that you started with --keep.
 
@@ -104,7 +104,7 @@ def exec(ref: str, command: tuple[str, ...]) -> int:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("cluster", required=False, shell_complete=complete_cluster)
+@click.argument("cluster", required=False, type=CLUSTER)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def ssh(cluster: str | None, command: tuple[str, ...]) -> int:
     """Open a shell or run a command on a login node.

@@ -6,14 +6,14 @@ from qdeck import measuring, spending
 from qdeck.refs import find_job
 from qdeck_store.errors import UsageError
 from qdeck_store.text.units import parse_duration
-from qdeck_tui.commands.completion import complete_ref
+from qdeck_tui.commands.names import REF
 from qdeck_tui.commands.options import cluster_option, json_option
 from qdeck_tui.commands.output import print_answer, print_json, print_table
 from qdeck_tui.commands.session import open_session
 
 
 @click.command()
-@click.argument("ref", required=False, shell_complete=complete_ref)
+@click.argument("ref", required=False, type=REF)
 @click.option("--since", metavar="DURATION", help="Add up your jobs over this long a time. The default is 30d.")
 @cluster_option
 @json_option
