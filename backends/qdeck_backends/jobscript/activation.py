@@ -37,15 +37,19 @@ def venv_builder(spec: JobSpec) -> str:
     return _script(spec, [*_tools(spec), _find_venv(spec, "shared"), 'printf "\\n%s\\n" "${qdeck_venv%/*}"'])
 
 
-def _script(spec: JobSpec, steps: list[str]) -> str:
-    text = " ".join(spec.setup)
+def tool_finders(text: str, *, loads_modules: bool = False) -> list[str]:
+    """The code that defines `module` and `conda activate`, where the sh in `text` uses them."""
     needs = {
-        "activation": True,
-        "find_module": spec.modules or re.search(r"\b(?:module|ml)\s", text),
+        "find_module": loads_modules or re.search(r"\b(?:module|ml)\s", text),
         "find_conda": re.search(r"\b(?:conda|micromamba)\s+activate\b", text),
-        "venv": spec.venv == AUTO_VENV,
     }
-    return "\n".join([*(library(name) for name, is_needed in needs.items() if is_needed), *steps])
+    return [library(name) for name, is_needed in needs.items() if is_needed]
+
+
+def _script(spec: JobSpec, steps: list[str]) -> str:
+    finders = tool_finders(" ".join(spec.setup), loads_modules=bool(spec.modules))
+    venv = [library("venv")] if spec.venv == AUTO_VENV else []
+    return "\n".join([library("activation"), *finders, *venv, *steps])
 
 
 def _path(spec: JobSpec, path: str) -> str:

@@ -5,7 +5,7 @@ from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.folders import TEMPORARY_ROOT
 from qdeck_backends.jobscript.library import function, library, settings
 from qdeck_backends.jobscript.limits import warning_lead
-from qdeck_backends.jobscript.quoting import quote
+from qdeck_backends.jobscript.quoting import digest, quote
 from qdeck_backends.jobscript.record import record_name
 from qdeck_store.errors import UsageError
 from qdeck_store.spec import JobSpec, Parallel
@@ -133,7 +133,7 @@ def _supervised(spec: JobSpec, dialect: Dialect, tag: str, scratch: str, is_laun
 
 
 def _shard_printer(script: str) -> str:
-    end = f"SHARD_{command.digest(script)}"
+    end = f"SHARD_{digest(script)}"
     return f"qdeck_shard_script() {{\n  cat <<'{end}'\n{script}{end}\n}}"
 
 

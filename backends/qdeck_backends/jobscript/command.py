@@ -1,15 +1,14 @@
 """The lines that start the user's own program."""
 
-import hashlib
 import posixpath
 import re
 from collections.abc import Callable, Mapping
 
-from qdeck_backends.jobscript.activation import BASH, in_environment
+from qdeck_backends.jobscript.activation import BASH, in_environment, tool_finders
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.library import function, library
 from qdeck_backends.jobscript.placeholders import Placeholders
-from qdeck_backends.jobscript.quoting import quote, quote_all, to_bytes
+from qdeck_backends.jobscript.quoting import digest, quote, quote_all
 from qdeck_store.errors import UsageError
 from qdeck_store.forms import Field
 from qdeck_store.spec import JobSpec, Parallel
@@ -61,7 +60,9 @@ def command_line(spec: JobSpec, dialect: Dialect) -> str:
     elif spec.is_shell_line:
         # A container's image may lack the node's bash.
         shell = f"/bin/sh -c {quote(f'exec {BASH} ' + _ITS_ARGUMENTS)} sh" if spec.container else BASH
-        line = f"{shell} -c {quote(_with_tools(placeholders.line(spec.command[-1])))}"
+        own_line = placeholders.line(spec.command[-1])
+        code = "\n".join([*tool_finders(own_line), own_line])
+        line = f"{shell} -c {quote(code)}"
     elif spec.command[0].startswith("-"):
         # bash's exec would take such a name for an option of its own.
         line = f"env -- {placeholders.words(spec.command)}"
@@ -69,16 +70,6 @@ def command_line(spec: JobSpec, dialect: Dialect) -> str:
         line = placeholders.words(spec.command)
     launcher = spec.options.get(MPIEXEC_OPTION.name) or dialect.mpi
     return in_environment(spec, launcher if spec.parallel is Parallel.MPI else None, line)
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(to_bytes(text)).hexdigest()[:12]
-
-
-def _with_tools(line: str) -> str:
-    """A shell line, after the code that defines the functions that it uses."""
-    uses = {"find_module": r"\b(?:module|ml)\s", "find_conda": r"\b(?:conda|micromamba)\s+activate\b"}
-    return "\n".join([*(library(name) for name, pattern in uses.items() if re.search(pattern, line)), line])
 
 
 def _interpreter(script: str) -> list[str]:

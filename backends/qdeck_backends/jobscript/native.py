@@ -36,8 +36,7 @@ def header_of(script: str) -> str:
 
 def refuse_foreign_file(text: str, scheduler: str, *understood: str) -> None:
     """Refuses a file whose directives are all another scheduler's, as it would run without what they ask for."""
-    header = _HEADER.match(text)
-    found = _DIRECTIVE.findall(header[0] if header else "")
+    found = _DIRECTIVE.findall(header_of(text))
     if found and set(found).isdisjoint(understood):
         remedy = "To run it without them, give the file with --script, and its resources as flags."
         raise UsageError(f"native: {scheduler} can't honour the file's {found[0]} lines. {remedy}")

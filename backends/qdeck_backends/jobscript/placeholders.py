@@ -1,12 +1,11 @@
 """Each `{name}` of a sweep as sh that reads the parameter's variable. No value is ever put into a script."""
 
-import hashlib
 import posixpath
 import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from qdeck_backends.jobscript.quoting import quote, to_bytes
+from qdeck_backends.jobscript.quoting import digest, quote
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile.sweeps import placeholder_pattern, variable_of
 from qdeck_store.spec import JobSpec
@@ -160,7 +159,7 @@ class _Line:
                 self._written += [text, last_line]
                 return
             # A quoted document fills in no variable, so it becomes an unquoted one with the same text.
-            last_line = f"END_{hashlib.sha256(to_bytes(text)).hexdigest()[:12]}"
+            last_line = f"END_{digest(text)}"
             self._written[index] = f"<<{operator[1]}{last_line}"
             text = re.sub(r"[\\$`]", r"\\\g<0>", text)
         self._written += [_Line(text, self._pattern).filled(_Place.HERE_DOCUMENT), last_line]

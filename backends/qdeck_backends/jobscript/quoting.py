@@ -1,5 +1,6 @@
 """Turning any text into sh words that no scheduler can mistake for a directive."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from itertools import groupby
@@ -18,6 +19,11 @@ def to_bytes(text: str) -> bytes:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
         raise UsageError(f"{text[:40]!r} is not valid text.") from None
+
+
+def digest(text: str) -> str:
+    """A plain word that follows from the text, for a file's name or the end of a here-document."""
+    return hashlib.sha256(to_bytes(text)).hexdigest()[:12]
 
 
 def quote(text: str) -> str:

@@ -3,12 +3,11 @@
 import posixpath
 from collections.abc import Iterable, Sequence
 
-from qdeck_backends.jobscript.command import digest
 from qdeck_backends.jobscript.dialect import Dialect
 from qdeck_backends.jobscript.folders import SCRATCH_KEPT, SCRATCH_MARKER, SCRATCH_PREFIX, safe_name
 from qdeck_backends.jobscript.library import function, library, settings
 from qdeck_backends.jobscript.placeholders import Placeholders
-from qdeck_backends.jobscript.quoting import pattern_word, quote
+from qdeck_backends.jobscript.quoting import digest, pattern_word, quote
 from qdeck_backends.jobscript.rows import tasks_folder
 from qdeck_store.errors import UsageError
 from qdeck_store.jobfile.sweeps import for_every_row
