@@ -24,6 +24,11 @@ _MOST_DAYS = 15
 _SLACK = 3600
 
 
+def left_before(moment: int) -> str:
+    """Where condor_history may stop. A job that was left in the queue enters the history long after it ended."""
+    return f'EnteredCurrentStatus < {moment} && unparse(LeaveJobInQueue) == "false"'
+
+
 class Accounting:
     def __init__(self, transport: Transport, *, is_kept: bool = True) -> None:
         self._transport = transport
@@ -33,10 +38,8 @@ class Accounting:
         """The newest record of each matching job that left the queue after about `since`."""
         if not self._is_kept:
             raise NoAccounting("This schedd keeps no history: HISTORY is not set.")
-        # A job that was left in the queue enters the history long after it ended.
-        stop = f'EnteredCurrentStatus < {int(since) - _SLACK} && unparse(LeaveJobInQueue) == "false"'
         days = min(max(1, math.ceil((self._transport.clock.now() - since) / _DAY)), _MOST_DAYS)
-        bounds = ["-since", stop, "-scanlimit", str(SCAN_LIMIT * days + (most or 0))]
+        bounds = ["-since", left_before(int(since) - _SLACK), "-scanlimit", str(SCAN_LIMIT * days + (most or 0))]
         bounds += ["-match", str(most)] if most else []
         command = HISTORY.command(*bounds, "-constraint", f"{constraint} && {NOT_SKIPPED}")
         if days > 1:

@@ -1,4 +1,4 @@
-"""Removing, holding, releasing and vacating jobs."""
+"""Removing, holding, releasing, editing and vacating jobs."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from qdeck_store.text.safe import decode, one_line
 
 _BATCH = 500
 _STATUS_TESTS = {"condor_hold": f"JobStatus != {HELD}", "condor_release": f"JobStatus == {HELD}"}
-NO_ANSWER = re.compile(rb"CEDAR:|SECMAN:|AUTHENTICATE:|Can't find address|Failed to connect|Can't connect")
+_NO_ANSWER = re.compile(rb"CEDAR:|SECMAN:|AUTHENTICATE:|Can't find address|Failed to connect|Can't connect")
 _SUBJECT = re.compile(r"\b(?:job|cluster|ClusterId ==) (\d+(?:\.\d+)?)", re.IGNORECASE)
 
 
@@ -49,11 +49,19 @@ def not_made(job: Job) -> str:
 
 def parse_refusals(program: str, result: Result, ids: Sequence[str]) -> Refusals:
     """Successes go to stdout and failures to stderr. The exit status tells only of the last job."""
-    if NO_ANSWER.search(result.stderr) or result.status > 1:
+    if _NO_ANSWER.search(result.stderr) or result.status > 1:
         raise CommandFailed(program, result)
     lines = decode(result.stderr).splitlines()
     named = {each: one_line(line) + "." for line in lines for each in _SUBJECT.findall(line) if each in ids}
     return named if named or result.status == 0 or result.stdout.strip() else dict.fromkeys(ids, result.complaint)
+
+
+async def edit(transport: Transport, constraint: str, *settings: str) -> Result:
+    """Sets attributes in the ads of the matching jobs. Raises CommandFailed if the schedd was not heard from."""
+    result = await transport.run(condor("condor_qedit", "-constraint", constraint, *settings))
+    if _NO_ANSWER.search(result.stderr):
+        raise CommandFailed("condor_qedit", result)
+    return result
 
 
 async def requeue(transport: Transport, jobs: Sequence[Job]) -> Refusals:

@@ -29,7 +29,6 @@ _REFUSED_KEYS = ("array", "sweep", "pack", "retries", "pass_env", "upload_urls")
 _REFUSED_OPTIONS = re.compile(r"--?(?:no_s\w*|r|re[mote]*|schedd.*|h|help|vers\w*)", re.IGNORECASE)
 _SUBMITTED = re.compile(rb"submitted to cluster \d+")
 _SUBMIT_FAILED = re.compile(rb"ERROR: condor_submit failed.*")
-_OWN_WORDS = re.compile(r"ERROR:? ")
 
 
 class DagSubmission(NamedTuple):
@@ -63,7 +62,7 @@ def plan_dag(spec: JobSpec, tag: str, config: ClusterConfig, home: str) -> Plan:
             notes.append(
                 f"The DAG names files that are not here, so a node must make them: {listed([*found.missing], 5)}."
             )
-        rescues = sorted(glob.glob(f"{glob.escape(file)}.rescue[0-9][0-9][0-9]", root_dir=base))
+        rescues = sorted(glob.glob(_rescue_pattern(file), root_dir=base))
         if rescues and not (spec.fresh or spec.restart_of or spec.args):
             notes.append(f"It skips the nodes that {printable(rescues[-1])} marks as done; --fresh runs them all.")
     if re.search(r"""[\s"'$,\\]""", file):
@@ -73,6 +72,10 @@ def plan_dag(spec: JobSpec, tag: str, config: ClusterConfig, home: str) -> Plan:
     submission = DagSubmission(options, f"./{file}" if file.startswith("-") else file, cwd, folders, is_copy)
     preview = f"cd {quote(cwd)}\n{quote_all(['condor_submit_dag', *options, submission.file])}\n"
     return Plan(spec, tag, folder, preview, submission, notes=tuple(notes))
+
+
+def _rescue_pattern(file: str) -> str:
+    return f"{glob.escape(file)}.rescue[0-9][0-9][0-9]"
 
 
 def _check(spec: JobSpec, config: ClusterConfig) -> None:
@@ -100,7 +103,7 @@ def _with_uploads(spec: JobSpec, config: ClusterConfig, base: Path, file: str, f
     if not (config.host or spec.workdir or spec.upload):
         return replace(spec, origin=str(base))
     found.named.add_input(file)
-    found.named.patterns[f"{glob.escape(file)}.rescue[0-9][0-9][0-9]"] = None
+    found.named.patterns[_rescue_pattern(file)] = None
     if spec.sends_folder:
         found.named.inputs[os.path.relpath(spec.origin, base)] = None
     origin, uploads = named_uploads(found.named, base, spec, is_sure=False)
@@ -141,7 +144,7 @@ def check_reply(result: Result) -> None:
     if _SUBMITTED.search(result.stdout):
         return
     if result.status == 0:
-        raise BadReply(f"condor_submit_dag gave no job id: {last_words(result, _OWN_WORDS)}")
+        raise BadReply(f"condor_submit_dag gave no job id: {last_words(result, submit.ERROR_PREFIX)}")
     if b"already exist" in result.stderr + result.stdout:
         raise Refused(
             "This DAG has run in that folder before, or still does. `qdeck restart` goes on from there, "

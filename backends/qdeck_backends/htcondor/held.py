@@ -5,7 +5,7 @@ import posixpath
 from contextlib import suppress
 
 from qdeck_backends.batch.actions import run_actions
-from qdeck_backends.htcondor import actions, script
+from qdeck_backends.htcondor import actions, script, submit
 from qdeck_backends.htcondor.jobs import UNMADE
 from qdeck_backends.htcondor.lister import Lister
 from qdeck_backends.htcondor.private_folders import private_folder
@@ -46,4 +46,4 @@ async def link_again(transport: Transport, config: ClusterConfig, tag: str, fold
     inputs = posixpath.join(private_folder(config, (await transport.account()).home, tag), script.INPUTS)
     text = f"[ -d {quote(inputs)} ] || exit 0\n{script.link_script(spec, inputs)}"
     command = Command(["sh", "-s"], stdin=to_bytes(text), cwd=folder, scheduler=False)
-    await run_or_refuse(transport, [command], "Can't prepare the job's files")
+    await run_or_refuse(transport, [command], submit.UNPREPARED)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from qdeck_backends.batch.operations import priority_operation, read_priority
-from qdeck_backends.htcondor.actions import NO_ANSWER
-from qdeck_backends.htcondor.classads import Columns, condor, literal, number
+from qdeck_backends.htcondor.actions import edit
+from qdeck_backends.htcondor.classads import Columns, literal, number
 from qdeck_backends.htcondor.ids import selection
 from qdeck_backends.htcondor.jobs import IDLE, UNMADE
 from qdeck_backends.htcondor.lister import Lister
-from qdeck_backends.transport.base import CommandFailed, Transport
+from qdeck_backends.transport.base import Transport
 from qdeck_store.answers import Rank
 from qdeck_store.errors import Refused
 from qdeck_store.records import Job
@@ -22,10 +22,7 @@ _LINE = Columns("condor_q", {"priority": "JobPrio", "cluster": "ClusterId", "pro
 
 async def set_priority(transport: Transport, lister: Lister, job: Job, values: Mapping[str, Any]) -> str:
     priority = read_priority(values["priority"], -_LARGEST, _LARGEST, "HTCondor")
-    edit = condor("condor_qedit", "-constraint", selection([job.id]).constraint, f"JobPrio={priority}")
-    result = await transport.run(edit)
-    if NO_ANSWER.search(result.stderr):
-        raise CommandFailed("condor_qedit", result)
+    result = await edit(transport, selection([job.id]).constraint, f"JobPrio={priority}")
     parts = await lister.look([job])
     made = [each for each in parts if each.native_state != UNMADE]
     if not made or any(each.priority != priority for each in made):

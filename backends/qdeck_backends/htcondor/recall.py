@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from qdeck_backends.htcondor.accounting import left_before
 from qdeck_backends.htcondor.classads import condor
 from qdeck_backends.htcondor.dag_nodes import is_of_a_dag
 from qdeck_backends.htcondor.directives import MAX_QUEUE_STATEMENTS
@@ -144,8 +145,7 @@ async def _ads(transport: Transport, cluster: int, submitted_at: float) -> dict[
     ads = parse_ads(queued.output("condor_q"))
     total = max((int(_text(ad, "totalsubmitprocs") or 1) for ad in ads.values()), default=None)
     if total != len(ads):
-        stop = f'EnteredCurrentStatus < {since} && unparse(LeaveJobInQueue) == "false"'
-        recorded = await transport.run(condor("condor_history", *wanted, "-match", most, "-since", stop))
+        recorded = await transport.run(condor("condor_history", *wanted, "-match", most, "-since", left_before(since)))
         ads = parse_ads(recorded.stdout) | ads
     return ads
 

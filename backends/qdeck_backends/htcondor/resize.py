@@ -1,13 +1,13 @@
 """Changing what a waiting job asks for."""
 
-from qdeck_backends.htcondor.actions import NO_ANSWER
+from qdeck_backends.htcondor.actions import edit
 from qdeck_backends.htcondor.classads import condor
 from qdeck_backends.htcondor.handle import handle_of
 from qdeck_backends.htcondor.ids import selection
 from qdeck_backends.htcondor.jobs import HELD, IDLE, UNMADE
 from qdeck_backends.htcondor.lister import Lister
 from qdeck_backends.htcondor.request import mebibytes
-from qdeck_backends.transport.base import CommandFailed, Transport
+from qdeck_backends.transport.base import Transport
 from qdeck_store.errors import Refused
 from qdeck_store.records import Job
 from qdeck_store.spec import Resize
@@ -28,9 +28,7 @@ async def resize(transport: Transport, lister: Lister, job: Job, change: Resize)
     values = {"RequestCpus": change.slots, "RequestMemory": memory, limit: change.time}
     waiting = f"{selection([job.id]).constraint} && (JobStatus == {IDLE} || JobStatus == {HELD})"
     edits = [f"{name}={value}" for name, value in values.items() if value]
-    result = await transport.run(condor("condor_qedit", "-constraint", waiting, *edits))
-    if NO_ANSWER.search(result.stderr):
-        raise CommandFailed("condor_qedit", result)
+    result = await edit(transport, waiting, *edits)
     if result.status != 0:
         raise Refused(f"HTCondor refused the change; the job may have started, or not be yours. {result.complaint}")
     if change.time and not handle_of(job).has_own_limit:

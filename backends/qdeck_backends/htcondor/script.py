@@ -14,7 +14,7 @@ from qdeck_backends.jobscript.library import library, settings
 from qdeck_backends.jobscript.placeholders import Placeholders
 from qdeck_backends.jobscript.quoting import QDECK_VARIABLE
 from qdeck_backends.jobscript.record import RECORDS
-from qdeck_backends.jobscript.staging import RESCUED, caller, has_store, pattern_words
+from qdeck_backends.jobscript.staging import CHECKPOINTS, RESCUED, caller, has_store, pattern_words
 from qdeck_backends.transport.sh_files import sh_file
 from qdeck_store.config.loading import ClusterConfig
 from qdeck_store.jobfile.sweeps import for_every_row
@@ -125,7 +125,7 @@ def link_script(spec: JobSpec, inputs: str) -> str:
         library("links", __package__),
         # Chirp makes no folders.
         f"mkdir -p {RECORDS} 2>/dev/null",
-        *(["mkdir -p qdeck-checkpoints || exit"] if has_store(spec) else []),
+        *([f"mkdir -p {CHECKPOINTS} || exit"] if has_store(spec) else []),
         "qdeck_link_inputs",
     ]
     return "\n".join([*lines, ""])

@@ -23,26 +23,26 @@ from qdeck_store.spec import JobSpec
 from qdeck_store.text.safe import decode, one_line
 
 _SPOOLING_TIMEOUT = 3600
-_UNPREPARED = "Can't prepare the job's files"
+UNPREPARED = "Can't prepare the job's files"
 _RANGE = re.compile(r"^(\d+)\.(\d+) - \1\.(\d+)$", re.MULTILINE | re.ASCII)
 # Said alone, this means that no verdict came; a refusal is followed by its reason.
 _NOT_COMMITTED = "Failed to commit job submission into the queue."
 _NO_VERDICT = re.compile(re.escape(_NOT_COMMITTED) + r"(?!\s*ERROR: (?!CEDAR|SECMAN)\w)")
 _NO_ANSWER = re.compile(re.escape(_NOT_COMMITTED))
-_OWN_WORDS = re.compile(r"ERROR:? ")
+ERROR_PREFIX = re.compile(r"ERROR:? ")
 
 
 async def prepare(transport: Transport, spec: JobSpec, submission: Submission) -> None:
     commands = [Command(["mkdir", "-p", "--", submission.cwd], scheduler=False)]
     if folder := submission.private_folder:
         private = Command(["mkdir", "-p", "-m", "700", "--", folder], scheduler=False)
-        await run_or_refuse(transport, [private], _UNPREPARED)
+        await run_or_refuse(transport, [private], UNPREPARED)
         login = await login_environment(transport, spec.environment)
         files = {**submission.own_files, script.ENVIRONMENT: script.environment(spec, login)}
         await write_files(transport, folder, {name: to_bytes(text) for name, text in files.items()})
         commands.append(Command(["chmod", "700", *files], cwd=folder, scheduler=False))
     commands.append(Command(["sh", "-s"], stdin=to_bytes(submission.preparation), cwd=submission.cwd, scheduler=False))
-    await run_or_refuse(transport, commands, _UNPREPARED)
+    await run_or_refuse(transport, commands, UNPREPARED)
 
 
 class Search(NamedTuple):
@@ -85,11 +85,11 @@ def parse_reply(result: Result) -> int:
     if result.status == 0 and not result.stdout.strip():
         raise Refused(f"The description queues no job. {one_line(decode(result.stderr))}".strip())
     if result.status == 0:
-        raise BadReply(f"condor_submit gave no job id: {last_words(result, _OWN_WORDS)}")
+        raise BadReply(f"condor_submit gave no job id: {last_words(result, ERROR_PREFIX)}")
     if _NO_VERDICT.search(decode(result.stderr)):
-        raise Unreachable(f"condor_submit failed: {last_words(result, _OWN_WORDS)}")
+        raise Unreachable(f"condor_submit failed: {last_words(result, ERROR_PREFIX)}")
     result = result._replace(stderr=result.stderr.replace(b"ERROR: " + _NOT_COMMITTED.encode(), b""))
-    reason = refusal_reason("condor_submit", result, prefix=_OWN_WORDS, no_answer=_NO_ANSWER)
+    reason = refusal_reason("condor_submit", result, prefix=ERROR_PREFIX, no_answer=_NO_ANSWER)
     raise Refused(f"HTCondor refused the job: {reason}")
 
 

@@ -15,7 +15,7 @@ from qdeck_store.spec import JobSpec, Parallel, Staging
 
 # In the job's folder: what was saved although its own name was taken, in a folder for each run.
 RESCUED = "qdeck-rescued"
-_CHECKPOINTS = "qdeck-checkpoints"
+CHECKPOINTS = "qdeck-checkpoints"
 
 
 def patterns(spec: JobSpec, staging: Staging) -> list[str]:
@@ -40,7 +40,7 @@ def lines(spec: JobSpec, staging: Staging, dialect: Dialect, root: str, is_launc
     if has_store(spec):
         result += [
             f'qdeck_saves="$qdeck_store{"/shard-$QDECK_SHARD" if is_launched else ""}"',
-            f'qdeck_program_stores="$QDECK_FOLDER/{_CHECKPOINTS}/{program_name(spec)}"',
+            f'qdeck_program_stores="$QDECK_FOLDER/{CHECKPOINTS}/{program_name(spec)}"',
             settings(
                 every=staging.checkpoint_every,
                 fresh=spec.fresh,
@@ -63,7 +63,7 @@ def has_store(spec: JobSpec) -> bool:
 
 def store_name(spec: JobSpec) -> str:
     """Where checkpoints go in the job's folder: the same for a restart of any size, and another for other work."""
-    return f"{_CHECKPOINTS}/{program_name(spec)}" + (".$QDECK_TASK_ID" if spec.array else "")
+    return f"{CHECKPOINTS}/{program_name(spec)}" + (".$QDECK_TASK_ID" if spec.array else "")
 
 
 def program_name(spec: JobSpec) -> str:
