@@ -162,7 +162,7 @@ class HTCondorBackend(BatchBackend):
         return self._noted(list(jobs)) if isinstance(record, bytes) else jobs
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
-        of_dags, plain = _apart(jobs)
+        of_dags, plain = _split_off_dags(jobs)
         found = await self._lister.look(plain) if plain else []
         # A job that was looked up by its id may turn out to be a DAG.
         of_dags += [job for job in found if handle_of(job).is_dagman and not handle_of(job).dag]
@@ -170,7 +170,7 @@ class HTCondorBackend(BatchBackend):
         return self._noted([job for job in found if job.id not in roots]) + await self._dags.look(of_dags)
 
     async def outcomes(self, jobs: Sequence[Job]) -> list[Job]:
-        of_dags, plain = _apart(jobs)
+        of_dags, plain = _split_off_dags(jobs)
         found = self._noted(await outcomes.outcomes(self.transport, self._accounting, plain))
         return found + await self._dags.outcomes(self._accounting, of_dags)
 
@@ -183,12 +183,12 @@ class HTCondorBackend(BatchBackend):
 
     async def ended_since(self, since: float) -> list[Job]:
         recorded = await self._accounting.select(self._listed, since)
-        of_dags, found = _apart(await self._dags.among(self._accounting, recorded, since))
+        of_dags, found = _split_off_dags(await self._dags.among(self._accounting, recorded, since))
         ended = [job for job in found if (job.ended_at or since) >= since - 1]
         return of_dags + await self._older_arrays.completed(ended, since, self._accounting.tasks)
 
     async def ended_tasks(self, arrays: Sequence[Job]) -> list[Job]:
-        dags, plain = _apart(arrays)
+        dags, plain = _split_off_dags(arrays)
         found = await outcomes.tasks(self.transport, self._accounting, self._lister, plain)
         return found + await self._dags.whole(self._accounting, dags)
 
@@ -382,7 +382,7 @@ class HTCondorBackend(BatchBackend):
         self._spool.close()
 
 
-def _apart(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
+def _split_off_dags(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
     """Those of DAGs, and the others."""
     of_dags: list[Job] = []
     others: list[Job] = []

@@ -1,6 +1,6 @@
 """Following DAGs: their tasks in the queue, and in the history."""
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import AsyncGenerator, Hashable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from typing import NamedTuple
@@ -56,6 +56,7 @@ class Dags:
         held_back: list[bytes | Unmade] = []
         async with aclosing(listing) as parts:
             async for batch in parts:
+                # An ordinary job's record ends with two empty columns: that on DAGs, and that on factories.
                 if of_dags := [record for record in batch if not _sample(record).endswith(b"\t\t")]:
                     held_back += of_dags
                     batch = [record for record in batch if _sample(record).endswith(b"\t\t")]
@@ -66,6 +67,7 @@ class Dags:
         for job in sorted(managers, key=lambda each: cluster_of(each.id)):
             note_place(job, places)
         self._places = places
+        # DAGMan's own records come before those of the nodes.
         facts.sort(key=lambda each: (not each[2], each[1]))
         yield [InDag(record, places[dag]) if dag in places else record for record, dag, _ in facts]
 
@@ -76,12 +78,10 @@ class Dags:
 
     async def look(self, jobs: Sequence[Job]) -> list[Job]:
         wanted, found = {job.id for job in jobs}, []
+        clusters = {cluster_of(as_queued(job).id) for job in jobs}
         for roots in batches({str(cluster_of(job.id)) for job in jobs}, _DAGS_IN_A_QUESTION):
-            found += self.as_listed(await self._lister.select(all_jobs_of(roots), self._clusters(jobs)))
+            found += self.as_listed(await self._lister.select(all_jobs_of(roots), clusters))
         return [job for job in found if job.id in wanted or job.parent_id in wanted]
-
-    def _clusters(self, jobs: Iterable[Job]) -> set[int]:
-        return {cluster_of(as_queued(job).id) for job in jobs}
 
     async def outcomes(self, accounting: Accounting, tasks: Sequence[Job]) -> list[Job]:
         """With DAGMan's end come all its nodes, as some may have run between two polls."""
@@ -105,10 +105,8 @@ class Dags:
         tasks = {task.id: task for task in known}
         tasks |= {task.id: task for task in await self._recorded(accounting, dags, since, places)}
         found = await self._judged(list(tasks.values()), places)
-        sizes: dict[str, int] = defaultdict(int)
-        for task in found:
-            sizes[task.parent_id or ""] += 1
-        self.sizes = {task.parent_id or "": sizes[task.parent_id or ""] for task in found if task.is_manager}
+        sizes = Counter(task.parent_id for task in found)
+        self.sizes = {task.parent_id or "": sizes[task.parent_id] for task in found if task.is_manager}
         return found
 
     async def among(self, accounting: Accounting, recorded: Sequence[Job], since: float) -> list[Job]:

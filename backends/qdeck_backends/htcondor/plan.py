@@ -91,7 +91,8 @@ def plan_command(spec: JobSpec, tag: str, config: ClusterConfig, home: str, site
             transfer = {"should_transfer_files": "YES", "transfer_output_files": '""'}
     else:
         files = script.own_files(spec, tag, config, own, more_inputs)
-        inputs = [f"{own}/{name}" for name in (script.INPUTS, *list(files)[1:])]
+        # HTCondor sends the executable of its own accord.
+        inputs = [f"{own}/{name}" for name in (script.INPUTS, *files) if name != script.JOB_SCRIPT]
         transfer = {
             "want_io_proxy": "true",
             "should_transfer_files": "YES",
@@ -305,12 +306,12 @@ def checked_folder(folder: str, spec: JobSpec) -> str:
 
 
 def _preview(submission: Submission, spec: JobSpec) -> str:
-    parts = [
+    sections = [
         f"cd {quote(submission.cwd)}",
         f"{quote_all(submission.argv)}\n# with this on its standard input:",
         submission.description,
     ]
     for name, text in submission.own_files.items():
         shown = f"# The values of {', '.join(spec.secrets)}\n" if name == script.SECRETS else text
-        parts += [f"# {submission.private_folder}/{name} holds:", shown]
-    return "\n".join([*parts, "# Before the submit, this runs in the same folder:", submission.preparation])
+        sections += [f"# {submission.private_folder}/{name} holds:", shown]
+    return "\n".join([*sections, "# Before the submit, this runs in the same folder:", submission.preparation])

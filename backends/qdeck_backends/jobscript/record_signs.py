@@ -21,7 +21,8 @@ def signs_in_record(data: bytes, jobs: Sequence[Job]) -> dict[str, Sign]:
     run, signs = runs[-1], {}
     for job in jobs:
         if len(runs) > 1 or job.restarts or any(each.interruption for each in job.earlier_runs or ()):
-            # Nothing in the record says whether its last run is the scheduler's last.
+            # Nothing in the record says whether its last run is the scheduler's last. So the sign only changes
+            # with each start and each end.
             signs[job.id] = Sign(step=2 * len(runs) + bool(run.ended_at))
         elif run.started_at or run.ended_at:
             ending = f"\nexit {run.exit_code}\nfinal {job.id}\nend ".encode(errors="replace")
