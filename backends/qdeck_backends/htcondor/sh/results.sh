@@ -107,7 +107,11 @@ note_task_results() {
 
 # HTCondor brings the files that are new to the folder, and would write one run's over another's that ends with it. So
 # each run first adds a claim for each result to one list: TIME SUBMIT TASK CHECKSUM SIZE NAME. This prints the names that
-# another run claimed first for other data: as `wanted NAME`, or as `coming NAME` if two may still bring the same data.
+# another run has claimed before for other data, each after a word:
+#   wanted  Only the first claimant may leave the name to HTCondor. Once its file is there, `take_name` can keep it aside.
+#   coming  Several began by claiming it for the same data, so none of them gave way. Even if one's file is there,
+#           another's may still be written over it, so this run must not take the name at all.
+# The claims of this task's earlier runs don't count, nor those that other submits made before it began.
 claim_names() (
   export LC_ALL=C
   claims=.qdeck/records/claims own="$(date +%s) $(ad QdeckTag | tr -d '"') ${is_task:--}"
