@@ -99,11 +99,17 @@ def _job_script(spec: JobSpec, tag: str, config: ClusterConfig, own: str, more_i
             requeue=f"qdeck_carry keep notes && qdeck_send_results && exit {AGAIN}",
             before_exit='[ "$qdeck_status" -ne 0 ] || qdeck_carry keep notes\nqdeck_send_results',
         )
-    lines = [sh_file(__package__, "more_inputs")] if more_inputs else []
+    lines = _move_inputs(more_inputs) if more_inputs else []
     lines.append(f"sh ./{RESULTS_SCRIPT} begin")
     lines += [f". ./{SECRETS} && rm -f {SECRETS}"] if spec.secrets else []
     body = job_body(spec, dialect, tag=tag, folder=INPUTS, scratch=scratch_root(config))
     return _start(spec, own) + "\n".join([*lines, library("carry", __package__), body])
+
+
+def _move_inputs(paths: Sequence[str]) -> list[str]:
+    """Hidden ones go by name, since HTCondor keeps hidden files of its own beside them."""
+    hidden = [name for name in map(posixpath.basename, paths) if name.startswith(".")]
+    return [sh_file(__package__, "more_inputs"), " ".join(["qdeck_move_inputs *", *map(quote, hidden)])]
 
 
 @cache

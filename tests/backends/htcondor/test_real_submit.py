@@ -212,6 +212,13 @@ async def test_a_result_replaces_its_earlier_version_whole_and_tasks_keep_each_o
     assert not list(folder.rglob(".qdeck-part*"))
 
 
+async def test_inputs_that_htcondor_brings_reach_the_command_even_if_hidden(pool):
+    elsewhere = pool.bed.workdir()
+    pool.shell(f"cd {elsewhere}; echo one >plain; echo two >.hidden")
+    directive = f"transfer_input_files = {elsewhere}/plain, {elsewhere}/.hidden"
+    assert await pool.output(await pool.submit("cat plain .hidden", directives=[directive])) == "one\ntwo\n"
+
+
 def ending_together(folder, count):
     return f"mktemp {folder}/here-XXXXXX; until [ $(ls {folder}/here-* | wc -l) = {count} ]; do sleep 0.1; done"
 
