@@ -240,6 +240,18 @@ async def test_tasks_that_end_together_keep_each_others_files_however_many(pool)
     assert versions(folder, "o/own*") == ["1\n"] * 150 + ["2\n"] * 150
 
 
+@pytest.mark.parametrize("is_by_turns", [True, False])
+async def test_a_long_name_or_a_folder_in_the_way_costs_no_task_its_file(pool, is_by_turns):
+    folder, long = pool.bed.workdir(), "é" * 120
+    line = f"n=$QDECK_TASK_ID; mkdir only-$n; echo $n | tee {long} only-$n/inside >only-$((3 - n))"
+    keys = {"throttle": 1} if is_by_turns else {}
+    ending = "true" if is_by_turns else ending_together(folder, 2)
+    for task in await pool.submit(f"{line}; {ending}", array="1-2", workdir=str(folder), **keys):
+        await pool.output(task)
+    own = [path for path in folder.rglob("*") if path.is_file() and re.search("only-|é|\\.(from|before)-", str(path))]
+    assert sorted(path.read_text() for path in own) == ["1\n"] * 3 + ["2\n"] * 3
+
+
 async def test_jobs_that_end_together_in_one_folder_keep_each_others_files(pool):
     folder = pool.bed.workdir()
     line = f"mkdir o; echo $0 | tee o/model >summary; {ending_together(folder, 2)}"

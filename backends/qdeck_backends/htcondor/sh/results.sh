@@ -49,7 +49,18 @@ ad() { sed -n "s/^$1 = //p" "$_CONDOR_JOB_AD"; }
 find_results() { find . -path ./.qdeck -prune -o -path ./qdeck-checkpoints -prune -o ! -type d "$@"; }
 results() { find_results -print; }
 
-# The results under the folder $1 whose names the job's folder has already.
+# The name under which the version $2 (`before` or `from`) of the file $1 is kept. A name has at most 255 bytes.
+aside() {
+  name=${1##*/}
+  [ "$(printf %s "$name" | wc -c)" -le 200 ] ||
+    name=$(printf %s "$name" | LC_ALL=C tr -cd ' -~' | cut -b 1-150)-$(printf %s "$name" | cksum | cut -d ' ' -f 1)
+  printf '%s\n' "${1%/*}/$name.$2-$stamp"
+}
+
+# Gives our result $1 another name, and prints that.
+step_aside() { new=$(aside "$1" from) && mv "$1" "$new" && printf '%s\n' "${new#./}"; }
+
+# The results under the folder $1 whose names the job's folder has already. A folder is named if that has a file there.
 replacements() (
   export LC_ALL=C
   taken=$(mktemp "$sandbox/.qdeck-taken.XXXXXX") || exit
@@ -62,9 +73,12 @@ replacements() (
     BEGIN { while ((getline line <ARGV[1]) > 0) taken[line]; ARGC = 1 }
     { name = $0; sub(/.*\//, "", name) }
     name in taken' "$taken" | while IFS= read -r line; do
-    case $line in d*) replacements "${line#? }" ;; *) printf '%s\n' "${line#? }" ;; esac
+    each=${line#? }
+    if [ -d "$each" ] && is_folder_there "$each"; then replacements "$each"; else printf '%s\n' "$each"; fi
   done
 )
+
+is_folder_there() { chirp access "$1/." f; }
 
 is_written_by_another() {
   changed=$(condor_chirp stat "$1" </dev/null 2>/dev/null | sed -n 's/^ctime: *//p')
@@ -110,7 +124,8 @@ note_task_results() {
 # another run has claimed before for other data, each after a word:
 #   wanted  Only the first claimant may leave the name to HTCondor. Once its file is there, `take_name` can keep it aside.
 #   coming  Several began by claiming it for the same data, so none of them gave way. Even if one's file is there,
-#           another's may still be written over it, so this run must not take the name at all.
+#           another's may still be written over it, so this run must not take the name at all. The same goes for a name
+#           that one run has for a file and another for a folder.
 # The claims of this task's earlier runs don't count, nor those that other submits made before it began.
 claim_names() (
   export LC_ALL=C
@@ -133,11 +148,14 @@ claim_names() (
       NF < 6 { next }
       { data = $4 " " $5; name = $0; sub(/^[^ ]+ [^ ]+ [^ ]+ [^ ]+ [^ ]+ /, "", name) }
       $2 == ours[2] && $3 == ours[3] {
-        if ($1 != ours[1] || !(name in first) || (first[name] == data && !(name in differs))) next
-        print (name in repeated ? "coming " : "wanted ") name
+        if ($1 != ours[1]) next
+        for (above = name; sub(/\/[^\/]*$/, "", above); ) if (above in first) print "coming " above
+        if (name in folders || (name in repeated && (first[name] != data || name in differs))) print "coming " name
+        else if (name in first && (first[name] != data || name in differs)) print "wanted " name
         next
       }
       $2 != ours[2] && $1 < began { next }
+      { for (above = name; sub(/\/[^\/]*$/, "", above); ) folders[above] }
       !(name in first) { first[name] = data; next }
       first[name] != data { differs[name]; next }
       !(name in differs) { repeated[name] }'
@@ -150,63 +168,76 @@ size_in_folder() {
 # Gives new names to the results that are still here and that `claim_names` called $1, and prints the first of them.
 give_way() {
   sed -n "s/^$1 //p" ../.qdeck-contested | while IFS= read -r file; do
-    [ -f "$file" ] && mv "$file" "$file.from-$stamp" && printf '%s\n' "${file#./}"
+    [ ! -e "$file" ] || step_aside "$file"
   done | sed -n 1p
 }
 
+# Gives the file that the job's folder has as $1 a second name, which is left in $kept.
+keep_theirs() { kept=$(aside "$1" before) && chirp link "$1" "$kept" && kept=${kept#./}; }
+
 # Chirp can't rename, but it can link, which replaces nothing. Tasks take turns at the rest.
 take_name() {
-  chirp link "$part" "$1" && return
   tries=25
   until [ -z "$is_task" ] || chirp link "$part" "$lock" || [ $((tries -= 1)) -eq 0 ]; do sleep 0.2; done
   if is_earlier_part "$1"; then
-    chirp link "$1" "$1.before-$stamp" && superseded=${superseded:-${1#./}} && chirp remove "$1" && chirp link "$part" "$1"
+    keep_theirs "$1" && superseded=${superseded:-$kept}
   elif is_written_by_another "$1"; then
-    chirp link "$1" "$1.before-$stamp" && displaced=${displaced:-${1#./}} && chirp remove "$1" && chirp link "$part" "$1"
+    keep_theirs "$1" && displaced=${displaced:-$kept}
   elif is_unseen "$1"; then
-    chirp link "$1" "$1.before-$stamp" && unseen=${unseen:-${1#./}} && chirp remove "$1" && chirp link "$part" "$1"
+    keep_theirs "$1" && unseen=${unseen:-$kept}
   else
-    chirp link "$part" "$part.test" && chirp remove "$part.test" && chirp remove "$1" && chirp link "$part" "$1"
-  fi
+    # The old file may go only where links work.
+    [ "$links_in" = "${1%/*}" ] || { chirp link "$part" "$part.test" && chirp remove "$part.test" && links_in=${1%/*}; }
+  fi && chirp remove "$1" && chirp link "$part" "$1"
   status=$?
   [ -z "$is_task" ] || chirp remove "$lock"
   return $status
 }
 
+# Sends the results named on standard input. Those that it can't are left for HTCondor, unless that would lose a file.
+replace_each() {
+  while IFS= read -r file; do
+    part=${file%/*}/.qdeck-part-$stamp
+    [ "$writable" = "${file%/*}" ] || { chirp access "${file%/*}" w && writable=${file%/*}; } || continue
+    if [ -d "$file" ]; then
+      # HTCondor would delete the file that is in this folder's way.
+      keep_theirs "$file" && chirp remove "$file" && displaced=${displaced:-$kept} && continue
+    elif put "$file" "$part"; then
+      if take_name "$file"; then rm -f "$file"; fi
+      chirp remove "$part"
+      if [ ! -e "$file" ] || ! is_folder_there "$file"; then continue; fi
+    else
+      chirp remove "$part"
+    fi
+    moved=$(step_aside "$file") && unsent=${unsent:-$moved}
+  done
+  [ -z "$displaced" ] ||
+    echo "This run replaced files that another task or run had written since the job began; their versions are kept under names such as $displaced."
+  [ -z "$superseded" ] ||
+    echo "This run resumed from a checkpoint, but wrote some results anew; add them to checkpoint if they should grow. The earlier versions are kept under names such as $superseded."
+  [ -z "$unseen" ] ||
+    echo "This run wrote anew some files of its folder that it was not sent; name them in copy_in if it should add to them. The earlier versions are kept under names such as $unseen."
+  [ -z "$unsent" ] ||
+    echo "Some results could not replace their earlier versions, so they go by names such as $unsent."
+}
+
 # HTCondor writes over a file in place, so a full disk would cut the previous version short, and tasks would replace
-# each other's results. Each file costs several calls, so that only the first 500 are sent this way.
+# each other's results. Each file costs several calls, so that only the first $most are sent this way.
 send_replacements() {
-  is_task=$(ad QdeckTask) stamp=$id-$(date +%s) lock=.qdeck/records/$(ad QdeckTag | tr -d '"').turn
+  most=500 is_task=$(ad QdeckTask) stamp=$id-$(date +%s) lock=.qdeck/records/$(ad QdeckTag | tr -d '"').turn
   [ -n "$is_task" ] && began=$(ad QDate) || began=$(ad JobCurrentStartDate)
   [ -n "$(results | head -n 1)" ] || return 0
   # Tasks often write the same data under one name. A lone job's results are not read through for that.
   if [ -n "$is_task" ]; then find_results -exec cksum {} +; else results | sed "s/^/$id - /"; fi >../.qdeck-sums 2>/dev/null
   claim_names >../.qdeck-contested
   [ -z "$is_task" ] || note_task_results
-  yielded=$(give_way coming)
-  replacements . | head -n 500 | {
-    while IFS= read -r file; do
-      part=${file%/*}/.qdeck-part-$stamp
-      chirp access "${file%/*}" w || continue
-      if ! put "$file" "$part"; then
-        mv "$file" "$file.from-$stamp" && unsent=${unsent:-${file#./}}
-      elif take_name "$file"; then
-        rm -f "$file"
-      fi
-      chirp remove "$part"
-    done
-    [ -z "$displaced" ] ||
-      echo "This run replaced files that another task or run had written since the job began; their versions are kept under names such as $displaced.before-$stamp."
-    [ -z "$superseded" ] ||
-      echo "This run resumed from a checkpoint, but wrote some results anew; add them to checkpoint if they should grow. The earlier versions are kept under names such as $superseded.before-$stamp."
-    [ -z "$unseen" ] ||
-      echo "This run wrote anew some files of its folder that it was not sent; name them in copy_in if it should add to them. The earlier versions are kept under names such as $unseen.before-$stamp."
-    [ -z "$unsent" ] ||
-      echo "Some results could not replace their earlier versions, so they go by names such as $unsent.from-$stamp."
-  }
-  yielded=$(give_way wanted | grep . || printf %s "$yielded")
-  [ -z "$yielded" ] ||
-    echo "Another task or job wrote files of the same names first, so this one's go by names such as $yielded.from-$stamp."
+  give_way coming >../.qdeck-yielded
+  # If only some could take their names, those would hold a mix of two runs' results.
+  [ "$(grep -c '^wanted ' ../.qdeck-contested)" -le "$most" ] || give_way wanted >>../.qdeck-yielded
+  replacements . | head -n "$most" | replace_each
+  give_way wanted >>../.qdeck-yielded
+  [ ! -s ../.qdeck-yielded ] ||
+    echo "Another task or job wrote files of the same names first, so this one's go by names such as $(head -n 1 ../.qdeck-yielded)."
 }
 
 # HTCondor sends nothing back from a job that it removes. Chirp can, but it makes no folders, and in 23.9 a file for a
