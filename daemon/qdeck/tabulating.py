@@ -1,6 +1,7 @@
 """`results`: finding the JSON file that each task wrote, and reading them all at once."""
 
 import hashlib
+import math
 import posixpath
 import re
 from collections import defaultdict
@@ -17,7 +18,7 @@ from qdeck.session import Session
 from qdeck.task_folders import by_folder
 from qdeck_daemon.rpc.client import OnProgress
 from qdeck_daemon.rpc.messages import CopyTaskFiles, FindTaskFiles
-from qdeck_store.db.manifests import manifest_of
+from qdeck_store.db.manifests import jobs_working_in, manifest_of
 from qdeck_store.errors import Refused, UsageError
 from qdeck_store.insight.failures import failure_sentence
 from qdeck_store.jobfile.sweeps import row_folder
@@ -85,6 +86,7 @@ class _Files:
         # Each file's size and the time of its last change.
         self._found: dict[str, tuple[int, float]] = {}
         self._taken_over_at: float | None = None
+        self._neighbours = self._others_in_folder(whole)
         # The JSON files, by the number of the task that they seem to be from.
         self._others: dict[str, list[str]] = defaultdict(list)
 
@@ -107,7 +109,8 @@ class _Files:
         for task in (each for each in tasks if each.uid in names):
             uid, name = task.uid, names[task.uid]
             try:
-                rows[uid] = {"file": name, "values": self._values_in(task, name, contents[name])}
+                values = self._values_in(task, name, contents[name])
+                rows[uid] = {"file": name, "values": values, "note": self._doubt(task, name)}
             except _NoResult as reason:
                 rows[uid] = {"note": str(reason)}
         if not names and self._file is None:
@@ -116,7 +119,9 @@ class _Files:
 
     def _find(self, tasks: Sequence[Job]) -> None:
         names = [self._expected_name(task) for task in tasks]
-        if self._file is not None and len(set(names)) < len(names):
+        # Tasks that failed, or that were not asked about, may have written a name that is the same for all.
+        is_one_name = self._is_shared and not re.search(r"\{[^{}]+\}|\$QDECK_TASK_ID", self._file or "")
+        if self._file is not None and (is_one_name or len(set(names)) < len(names)):
             raise UsageError(
                 f"The tasks of {self._job.ref} share one folder, so each needs a file of its own. "
                 "Put {task} in the name, as in --file 'out-{task}.json'."
@@ -153,9 +158,32 @@ class _Files:
         margin = _CLOCK_MARGIN if task.part_uid else 0
         if self._taken_over_at and changed_at > max(self._taken_over_at, (task.ended_at or 0) + margin):
             raise _NoResult(f"A later job has written over {self._short(name)}.")
+        if self._file is None and (doubt := self._doubt(task, name)):
+            raise _NoResult(f"{doubt} To read it anyway, name it with --file.")
         if size > LARGEST_FILE:
             raise _NoResult(f"{self._short(name)} is larger than the limit of {format_size(LARGEST_FILE)}.")
         return name
+
+    def _others_in_folder(self, whole: Job) -> list[Job]:
+        """A sweep's tasks write in folders of their own, where no other job does."""
+        if self._has_task_folders or not self._job.workdir:
+            return []
+        found = jobs_working_in(self._session.reader, self._job.cluster, self._job.workdir)
+        own = {self._job.uid, whole.uid}
+        return [
+            each for each in found if each.workdir == self._job.workdir and own.isdisjoint((each.uid, each.head_uid))
+        ]
+
+    def _doubt(self, task: Job, name: str) -> str | None:
+        """Says so if another job, running beside the task, may have written the file."""
+        changed_at = self._found[name][1]
+        for other in self._neighbours:
+            # The end of a job that has left the history is not known, and it is long past.
+            start, end = other.started_at, other.ended_at or (0 if other.state.is_final else math.inf)
+            ran_beside = start and start < (task.ended_at or math.inf) and (task.started_at or 0) < end
+            if start and ran_beside and start <= changed_at <= end + _CLOCK_MARGIN:
+                return f"{other.ref} ran in the same folder at the time, and may have written {self._short(name)}."
+        return None
 
     def _read(self, names: Sequence[str], progress: OnProgress | None) -> Mapping[str, bytes | str]:
         """Each file's bytes, or why it can't be read."""

@@ -84,7 +84,22 @@ def test_the_tasks_of_a_plain_array_are_told_apart_by_their_files_names(qdeck):
     qdeck.run("wait", ref)
     for options in ([], ["--file", "out/0{task}.json"]):
         assert [row["values"] for row in qdeck.json("results", ref, *options)] == [{"value": 1}, {"value": 11}]
-    assert "share one folder" in qdeck.run("results", ref, "--file", "result.json", status=2).stderr
+    for asked in (ref, qdeck.json("results", ref)[0]["ref"]):
+        assert "share one folder" in qdeck.run("results", asked, "--file", "result.json", status=2).stderr
+
+
+def test_a_file_that_a_job_beside_it_may_have_written_is_not_taken_for_a_result(qdeck):
+    qdeck.configure(local={"scheduler": "local", "slots": 2})
+    line = "touch $0; until [ -e a -a -e b ]; do sleep 0.1; done; sleep 1; echo '\"'$0'\"' >result.json; sleep 1"
+    first, second = (qdeck.submit("local", "--workdir", "~/w", "--", "sh", "-c", line, word) for word in "ab")
+    qdeck.run("wait", first, second)
+    (row,) = qdeck.json("results", first)
+    assert not row["values"] and f"{second} ran in the same folder" in row["note"]
+    (row,) = qdeck.json("results", first, "--file", "result.json")
+    assert row["values"] and second in row["note"]
+    later = qdeck.submit("local", "--workdir", "~/w", "--", "sh", "-c", "echo 3 >result.json")
+    qdeck.run("wait", later)
+    assert [(row["values"], row["note"]) for row in qdeck.json("results", later)] == [({"value": 3}, None)]
 
 
 @pytest.mark.parametrize(
