@@ -152,6 +152,9 @@ def test_killed_shards_copy_awkward_files_back_from_each_node(cluster, qdeck):
     ref, folder = cluster.submit(job | {"scratch": {"copy_in": [odd], "copy_out": [f"{odd}.*"]}})
     wait_until(lambda: cluster.log(ref).count("ready") == 2, what=lambda: cluster.log(ref, "--stderr"))
     assert len(cluster.scratch_of(ref)) == 2
+    if cluster.name == "gridengine":
+        shard, inside = qdeck.run("exec", ref, "--", 'echo "$QDECK_SHARD"; pwd').stdout.splitlines()
+        assert shard == "0" and inside.startswith(str(cluster.bed.scratch))
     qdeck.run("kill", "--yes", ref)
     wait_until(lambda: not cluster.scratch_of(ref), what=lambda: f"empty scratch; {cluster.log(ref, '--stderr')}")
     results = {(folder / f"{odd}.{shard}").read_text() for shard in range(2)}

@@ -110,7 +110,11 @@ class JobOnNode:
         if first is None or b"QDECK_JOB_ID" in first.variables:
             return first
         family = with_descendants({first.pid}, processes)
-        return next((each for each in processes if each.pid in family and b"QDECK_JOB_ID" in each.variables), first)
+        started = [each for each in processes if each.pid in family and b"QDECK_JOB_ID" in each.variables]
+        # The script also starts the launchers of other nodes' shards, and helpers that are not on scratch.
+        own = [each for each in started if each.variables.get(b"QDECK_SHARD", b"0") == b"0"] or started
+        on_scratch = [each for each in own if b"QDECK_SCRATCH" in each.variables]
+        return next(iter(on_scratch or own), first)
 
 
 def _is_alive(pid: int) -> bool:
