@@ -51,8 +51,7 @@ def act_on_matches(
     """Act on the user's own jobs and tasks that match a filter, and that the action applies to. It always asks."""
     from qdeck_store.db.datasets import search_jobs
 
-    if not job_filter.strip():
-        raise UsageError("The filter is empty; `state:live` matches every job.")
+    _refuse_unfinished(job_filter)
     clusters, action = to_list(session, cluster), ACTIONS[verb]
     require_whole_lists(session, cluster)
     set_apart_in_filter(session, job_filter)
@@ -72,8 +71,6 @@ def restart(
     """Each result has the REF to follow. Tasks of one array go together, and share theirs."""
     if how.cause is not None:
         how = replace(how, cause=Field("cause", Kind.CHOICE, choices=tuple(Cause)).parse(how.cause.replace("_", "-")))
-    if any(not text.strip() for text in how.filters):
-        raise UsageError("The filter is empty.")
     set_apart_in_filter(session, " ".join(how.filters))
     stopped = [] if how.failed_only or how.cause else list(jobs)
     if how.filters and stopped:
@@ -100,10 +97,19 @@ def parse_sizes(written: Mapping[str, object]) -> Resize:
     return Resize(**parse_values(RESIZE_FIELDS, written))
 
 
+def _refuse_unfinished(job_filter: str) -> None:
+    from qdeck_store.db.filters import refuse_unfinished
+    from qdeck_store.db.job_filters import JOB_MATCHERS
+
+    refuse_unfinished(job_filter, JOB_MATCHERS)
+
+
 def parse_restart(
     sizes: Mapping[str, object], *, failed: bool, cause: str | None, job_filter: str | None, **choices: bool
 ) -> Restart:
-    """`choices` are the other flags of a Restart. An empty filter is kept, so that `restart` refuses it."""
+    """`choices` are the other flags of a Restart."""
+    if job_filter is not None:
+        _refuse_unfinished(job_filter)
     filters = () if job_filter is None else (job_filter,)
     return Restart(parse_sizes(sizes), failed, cause, filters, **choices)
 

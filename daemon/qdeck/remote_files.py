@@ -236,6 +236,10 @@ def _refuse_namesakes(names: Sequence[str]) -> None:
 
 def rm(session: Session, written: Sequence[str]) -> list[str]:
     """Asks first. Gives the paths that were removed."""
+    for each in written:
+        # That is what a script's "$job/$file" comes to when the file is not set.
+        if each.endswith("/") and (place := parse(session, each).place).uid and not place.path.strip("/"):
+            raise UsageError(f"{printable(each)} names no file. To remove the job's whole folder, leave out the /.")
     found = [match for each in written for match in expand(session, each)]
     lines = [f"  {remote.place.cluster}:{printable(start.path)} ({what_it_is(start)})" for remote, start in found]
     shown = [*lines[:20], *([f"  and {len(lines) - 20:,} more"] if len(lines) > 20 else [])]

@@ -20,6 +20,8 @@ def test_bad_usage(qdeck):
         ("clean", "-c", "", "--yes"): "it is empty, and so names no cluster",
         ("kill", "-c", "", "--filter", "x", "--yes"): "names no cluster",
         ("submit", "-c", "", "--", "true"): "names no cluster",
+        ("kill", "--filter", "state:live name:", "--yes"): "'name:' has no value",
+        ("restart", "local:1", "--filter", "param.lr=", "--yes"): "has no value",
         ("logout", ""): "names no cluster",
         ("forward", "", "--stop"): "it is empty, and so names no job",
         ("submit",): "Give a job file",

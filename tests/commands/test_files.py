@@ -94,6 +94,7 @@ def test_rm_asks_and_spares_the_home_and_what_a_live_job_uses(qdeck):
         ["put", "--overwrite", "input", "local:work"],
     ):
         assert ref in qdeck.run(*words, status=1).stderr
+    assert "names no file" in qdeck.run("rm", "-y", f"{ref}/", status=2).stderr
     for path in ("local:", "local:~", "local:work/..", "local:/"):
         assert "all your files" in qdeck.run("rm", "-y", path, status=1).stderr
     assert f"{qdeck.root}/other" in qdeck.run("rm", "local:other", input="n\n", status=1).stderr

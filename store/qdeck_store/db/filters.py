@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from qdeck_store.errors import UsageError
-from qdeck_store.text.safe import storable
+from qdeck_store.text.safe import printable, storable
 
 MAX_LENGTH = 500
 
@@ -54,6 +54,15 @@ def parse_filter(text: str, fields: Collection[str]) -> list[Term]:
         if any(values):
             terms.append(Term(field, operator, [value for value in values if value], negated))
     return terms
+
+
+def refuse_unfinished(text: str, fields: Collection[str]) -> None:
+    """For a filter that chooses what to act on. `name:$UNSET` in a script would otherwise choose everything."""
+    if not text.strip():
+        raise UsageError("The filter is empty; `state:live` matches every job.")
+    for word in _WORD.findall(text):
+        if not parse_filter(word, fields):
+            raise UsageError(f"The filter's word {printable(word)!r} has no value, so it would match every job.")
 
 
 def compile_terms(terms: Sequence[Term], fields: Mapping[str, Matcher], free_text: Matcher) -> Condition:
