@@ -6,9 +6,11 @@ import os
 import signal
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from . import clock
 from .wire import Refusal, now
 
 
@@ -116,6 +118,7 @@ class Pool(Thing):
 class Job(Thing):
     tasks: dict = field(default_factory=dict)
     prepared: set = field(default_factory=set)  # The nodes that have run its preparation task.
+    created: datetime = field(default_factory=clock.moment)  # A test may spoil the time in its view.
 
     def task(self, task_id):
         return find(self.tasks, task_id, "TaskNotFound")

@@ -1,7 +1,7 @@
 """What the service does as time passes: it samples pools, applies their formulas, and ends jobs at their limits."""
 
 import asyncio
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from . import allocator, clock, formulas, scheduler
 from .wire import NO_LIMIT, Refusal, now, seconds
@@ -71,7 +71,7 @@ def _tick(account):
     moment = clock.moment()
     for job in list(account.jobs.values()):
         limit = job.view.get("constraints", {}).get("maxWallClockTime", NO_LIMIT)
-        age = moment - datetime.fromisoformat(job.view["creationTime"])
+        age = moment - job.created
         if job.state not in ("terminating", "completed") and age.total_seconds() >= seconds(limit):
             scheduler.end_job(account, job, "MaxWallClockTimeExpiry")
             scheduler.schedule(account)
