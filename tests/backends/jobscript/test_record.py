@@ -45,32 +45,37 @@ def test_a_plain_commands_signal_is_told_from_the_same_exit_code(node, name):
     assert (node.run(f"exit {128 + number}"), node.record()[-2]) == (128 + number, f"exit {128 + number}")
 
 
+def witnesses(job):
+    with suppress(psutil.NoSuchProcess):
+        return [each for each in psutil.Process(job.pid).children() if each.cmdline() == ["sleep", "2000000000"]]
+
+
 def test_a_signal_reaches_a_plain_command_once_whether_it_is_sent_to_the_script_or_to_the_job(node):
     job = node.start(command=(sys.executable, "-c", LISTENER))
     node.wait_for("signals")
     sent = []
-
-    def witnesses():
-        with suppress(psutil.NoSuchProcess):
-            return [each for each in psutil.Process(job.pid).children() if each.cmdline() == ["sleep", "2000000000"]]
-
     for send, name in [(os.kill, "USR1"), (os.killpg, "USR2"), (os.kill, "INT"), (os.killpg, "INT"), (os.kill, "QUIT")]:
-        before = wait_until(witnesses)
+        before = wait_until(lambda: witnesses(job))
         send(job.pid, signal.Signals[f"SIG{name}"])
         sent.append(f"SIG{name}")
         wait_until(lambda: (node.root / "signals").read_text().split() == sent)
         if send is os.killpg:
-            wait_until(lambda before=before: witnesses() not in (None, [], before))
-    family = wait_until(witnesses)
+            wait_until(lambda before=before: witnesses(job) not in (None, [], before))
+    family = wait_until(lambda: witnesses(job))
     job.terminate()
     assert (job.wait(60), node.record()[-2], node.err) == (5, "exit 5", "")
     assert (node.root / "signals").read_text().split() == sent
     assert not any(each.is_running() for each in family)
 
 
-def test_a_plain_job_that_is_killed_dies_of_the_signal(node):
-    job = node.start('touch "$ROOT/started"; exec sleep 600')
+@pytest.mark.parametrize("node", ["dash", "bash"], indirect=True)
+@pytest.mark.parametrize("delay", [None, 0.3, 1])
+def test_a_plain_job_that_is_killed_dies_of_the_signal(node, delay):
+    """A command that takes a moment to die is still there when the script looks at the signal."""
+    linger = f"trap 'sleep {delay}; trap - TERM; kill $$' TERM; " if delay else ""
+    job = node.start(f'{linger}sleep 600 & touch "$ROOT/started"; wait')
     node.wait_for("started")
+    wait_until(lambda: witnesses(job))
     os.killpg(job.pid, signal.SIGTERM)
     assert (job.wait(60), node.record()[-2], node.err) == (-signal.SIGTERM, "signal 15", "")
 

@@ -61,9 +61,10 @@ qdeck_follow_child() {
 
 # A status can't tell `exit 137` from SIGKILL, but the shell's table of jobs can, until the next process is started.
 # bash lists only a command that exited; other shells list both kinds, with a status only after an exit.
+# bash may have given the number of a killed command to a new witness, so the command is looked up by its name.
 qdeck_died_of_signal() {
   if [ -n "$qdeck_is_bash" ]; then
-    ! jobs %1 >/dev/null
+    ! jobs %qdeck_command >/dev/null
   else
     set -C
     jobs -l >"$qdeck_listing"
